@@ -1,0 +1,88 @@
+"""Labelled images from class folders, a label table or an .npz."""
+
+import unicodedata
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from orbitpool.errors import InputError
+from orbitpool.io.atomic import PathLike
+from orbitpool.io.folders import find_images, images_under, subfolders
+from orbitpool.io.tables import read_table
+
+SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+
+
+class Dataset(NamedTuple):
+    images: list[str] | np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray | None = None
+
+
+def read_arrays(path: Path, split: str, *, labelled: bool = True) -> Dataset:
+    """`train_images` and `train_labels` (MedMNIST), `x_train` and `y_train` (Keras), or `images` and `labels`."""
+    layouts = (f"{split}_images", f"{split}_labels"), (f"x_{split}", f"y_{split}"), ("images", "labels")
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            names = list(arrays)
+            keys = next((keys for keys in layouts if set(keys[: 1 + labelled]) <= set(names)), None)
+            found = keys and (arrays[keys[0]], arrays[keys[1]] if labelled else np.empty(0))
+    except (ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        raise InputError(f"Can't read {path}: it is damaged or not an .npz of plain arrays.") from error
+    if not found:
+        raise InputError(f"{path} needs the arrays {' and '.join(layouts[0])}; it has {', '.join(names) or 'none'}.")
+    images, labels = found
+    if labelled and (labels.size != len(images) or not len(images)):
+        raise InputError(f"{path} needs one label an image; it has {len(images)} images and labels of {labels.shape}.")
+    return Dataset(images, labels.reshape(-1))
+
+
+def _from_table(table: Path) -> Dataset:
+    paths, labels, groups = read_table(table)
+    return Dataset(paths, np.array(labels), None if groups is None else np.array(groups))
+
+
+def _from_folders(root: Path, split: str) -> Dataset:
+    folders = subfolders(root)
+    if (root / "metadata.csv").is_file():
+        return _from_table(root / "metadata.csv")
+    splits = [folder for folder in folders if folder.name.lower() in SPLITS]
+    # Among other folders, one such name is a class (a railway train); two are a split.
+    if splits and (len(splits) > 1 or len(folders) == 1):
+        chosen = [folder for folder in splits if folder.name.lower().startswith(split)]
+        if not chosen:
+            raise InputError(f"{root} has no '{split}' folder. Name the one to use, such as {splits[0]}.")
+        return _from_folders(chosen[0], split)
+    everything = find_images([root])
+    by_class = {folder: images_under(folder) for folder in folders}
+    paths = [path for found in by_class.values() for path in found]
+    if not paths:
+        raise InputError(f"{root} needs one folder of images for each class, or give a table of files and labels.")
+    if len(paths) < len(everything):
+        raise InputError(f"{everything[0]} is in no class folder. Move it into one, or out of {root}.")
+    if split == "train" and (empty := [folder for folder, found in by_class.items() if not found]):
+        raise InputError(f"The class folder {empty[0]} holds no images. Add some, or remove it.")
+    labels = [unicodedata.normalize("NFC", folder.name) for folder, found in by_class.items() for _ in found]
+    return Dataset(paths, np.array(labels))
+
+
+def read_dataset(path: PathLike, *, split: str = "train") -> Dataset:
+    """Images (as paths, or one array), labels and groups from class folders, a label table or an .npz.
+
+    Parameters
+    ----------
+    split
+        `"train"` or `"test"`: the part to take from an .npz, or from a folder that holds both.
+    """
+    path = Path(path)
+    if not path.exists():
+        raise InputError(f"Can't read {path}: there is no such file or folder.")
+    if path.is_dir():
+        return _from_folders(path, split)
+    if path.suffix.lower() == ".npz":
+        return read_arrays(path, split)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return _from_table(path)
+    raise InputError(f"{path} is not a data set: give class folders, a label table saved as CSV, or an .npz.")

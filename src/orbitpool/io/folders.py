@@ -1,0 +1,45 @@
+"""Finding images in folders, past what operating systems and notebooks leave there."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from orbitpool.errors import InputError
+from orbitpool.io.atomic import PathLike
+from orbitpool.io.images import SUFFIXES
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_clutter(path.name))
+
+
+def _refuse(error: OSError) -> None:
+    raise InputError(f"Can't read {error.filename}: {error.strerror}.")
+
+
+def images_under(folder: PathLike) -> list[str]:
+    """Image files at any depth, sorted. Each path starts with `folder` as it was given."""
+    found, seen = [], set()
+    for parent, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
+        seen.add(Path(parent).resolve())
+        folders[:] = sorted(f for f in folders if not is_clutter(f) and Path(parent, f).resolve() not in seen)
+        names = sorted(name for name in files if not is_clutter(name) and name[name.rfind(".") :].lower() in SUFFIXES)
+        found += [os.path.join(parent, name) for name in names]  # noqa: PTH118
+    return found
+
+
+def find_images(inputs: Iterable[PathLike]) -> list[str]:
+    """The files given, and the images under the folders given."""
+    found = []
+    for given in inputs:
+        if not Path(given).exists():
+            raise InputError(f"Can't read {given}: there is no such file or folder.")
+        images = images_under(given) if Path(given).is_dir() else [os.fspath(given)]
+        if not images:
+            raise InputError(f"{given} holds no images (PNG, JPEG, TIFF, BMP, GIF, WebP or FITS).")
+        found += images
+    return found

@@ -1,0 +1,93 @@
+"""The one reader of image files."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageSequence
+
+from orbitpool.errors import InputError
+from orbitpool.io.atomic import PathLike
+from orbitpool.io.picture import Picture, check_size, upright
+from orbitpool.io.tiff import arrange, read_tiff
+
+TIFF = {".tif", ".tiff"}
+FITS = {".fits", ".fit", ".fts"}
+VENDOR = {".czi", ".nd2", ".lif"}
+SUFFIXES = TIFF | FITS | VENDOR | {".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".bmp", ".gif", ".webp", ".pgm", ".ppm"}
+
+
+def _read_pillow(path: Path) -> Picture:
+    with Image.open(path) as image:
+        frames = image.n_frames if image.format in ("GIF", "PNG", "WEBP") else 1  # type: ignore[attr-defined]
+        check_size((frames, image.height, image.width, len(image.getbands())), frames)
+        palette, alpha = None, image.mode in ("RGBA", "LA")
+        if frames > 1:
+            pixels, alpha = np.stack([frame.convert("RGB") for frame in ImageSequence.Iterator(image)]), False
+        elif image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
+            from imagecodecs import png_decode
+
+            pixels = png_decode(path.read_bytes())[None]  # Pillow would drop the low byte.
+            alpha = pixels.shape[-1] in (2, 4)
+        elif image.mode in ("CMYK", "YCbCr", "LAB", "PA"):
+            pixels = np.asarray(image.convert("RGB"))[None]
+        else:
+            pixels = np.atleast_3d(np.array(image, np.uint16 if image.mode.startswith("I") else None))[None]
+            if image.mode == "P":
+                colours = np.array(image.getpalette(), np.uint8).reshape(-1, 3)
+                palette = np.pad(colours, ((0, 256 - len(colours)), (0, 0)))
+            elif image.mode == "1":
+                pixels = pixels.view(np.uint8) > 0  # Pillow's True is the byte 255.
+        return Picture(upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1)), palette, alpha)
+
+
+def _read_fits(path: Path, channel_axis: int | str | None) -> Picture:
+    try:
+        from astropy.io import fits
+    except ImportError:
+        raise InputError("FITS needs astropy: pip install astropy") from None
+    with fits.open(path, memmap=False) as units:
+        unit = next((unit for unit in units if unit.is_image and len(unit.shape) >= 2), None)
+        if unit is None:
+            raise InputError("it holds no image")
+        check_size(unit.shape)
+        pixels = unit.data.squeeze()
+    native = pixels.astype(pixels.dtype.newbyteorder("="))
+    return Picture(arrange(native, "YX".rjust(native.ndim, "Q"), channel_axis))
+
+
+def read_picture(path: PathLike, *, channel_axis: int | str | None = None) -> Picture:
+    path = Path(path)
+    suffix = path.suffix.lower()
+    try:
+        if not path.is_file():
+            raise InputError("it is a folder" if path.is_dir() else "there is no such file")
+        if not path.stat().st_size:
+            raise InputError("the file is empty")
+        if suffix in VENDOR:
+            raise InputError("convert it to OME-TIFF first, with Fiji (Plugins > Bio-Formats) or bfconvert")
+        if suffix in FITS:
+            return _read_fits(path, channel_axis)
+        return read_tiff(path, channel_axis) if suffix in TIFF else _read_pillow(path)
+    except InputError as error:
+        raise InputError(f"Can't read {path}: {error}.") from None
+    except Image.DecompressionBombError as error:
+        raise InputError(f"Can't read {path}: it has too many pixels for its format. Save it as a TIFF.") from error
+    except Exception as error:  # Each decoder has exception types of its own.
+        reason = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"Can't read {path}: it is damaged or not an image ({reason}).") from error
+
+
+def read_image(path: PathLike, *, channel_axis: int | str | None = None) -> np.ndarray:
+    """An image's true values: upright, channels last, in the file's own dtype.
+
+    Parameters
+    ----------
+    channel_axis
+        For a TIFF or FITS file that doesn't say which axis holds its channels: that axis, or `"none"`.
+
+    Returns
+    -------
+    (height, width) or (height, width, channel), with a leading slice axis for a stack.
+    """
+    pixels = read_picture(path, channel_axis=channel_axis).colours()
+    return np.ascontiguousarray(pixels.squeeze(tuple(axis for axis in (0, 3) if pixels.shape[axis] == 1)))

@@ -1,0 +1,53 @@
+"""What a reader finds in an image file, and the limits on it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from orbitpool.errors import InputError
+
+MAX_VALUES = 2**31  # Pixels × channels × slices of one file.
+MAX_SLICES = 100_000
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: np.ndarray
+    """(slice, height, width, channel), upright, in the file's own dtype."""
+    palette: np.ndarray | None = None
+    """(index, RGB) in 8 bits, if the pixels are indices."""
+    alpha: bool = False
+    """Whether the last channel is opacity."""
+    calibration: dict[str, Any] = field(default_factory=dict)
+    """The pixel size, as arguments for `tifffile.imwrite`."""
+
+    def colours(self) -> np.ndarray:
+        return self.pixels if self.palette is None else self.palette[self.pixels[..., 0]]
+
+    def visible(self) -> np.ndarray:
+        """The colours, with anything transparent laid over white as a viewer would show it."""
+        if not self.alpha:
+            return self.colours()
+        colours, opacity = self.pixels[..., :-1], self.pixels[..., -1:]
+        white = np.iinfo(opacity.dtype).max if opacity.dtype.kind in "iu" else 1
+        if opacity.min() == white or opacity.max() == 0:  # Some programs write an unused alpha of zeros.
+            return colours
+        blended = white + (colours.astype(np.float32) - white) * (opacity / np.float32(white))
+        return (blended if white == 1 else blended.round()).astype(colours.dtype)
+
+
+def check_size(shape: tuple[int, ...], slices: int = 1) -> None:
+    """Refuse from the header, before any memory is taken."""
+    if math.prod(shape) > MAX_VALUES:
+        raise InputError(f"it holds {' × '.join(map(str, shape))} values; the limit is {MAX_VALUES:,}. Split it")
+    if slices > MAX_SLICES:
+        raise InputError(f"it has {slices:,} pages; the limit is {MAX_SLICES:,}. Split it")
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Undo an EXIF orientation on (slice, height, width, channel)."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(1, 2)
+    return np.flip(pixels, {2: (2,), 3: (1, 2), 4: (1,), 6: (2,), 7: (1, 2), 8: (1,)}.get(orientation, ()))

@@ -1,0 +1,90 @@
+"""One meaning for pixel values across a data set: the channels, depth and spread that a model expects."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from orbitpool.errors import InputError
+
+FULL_RANGE = 2**14  # 16-bit values above this don't come from a 10, 12 or 14-bit camera.
+LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+
+
+def _depth(image: np.ndarray) -> int:
+    """8 or 16 bits; 0 for floats and other integers, which have no agreed white."""
+    return {"b1": 8, "u1": 8, "u2": 16}.get(image.dtype.str[1:], 0)
+
+
+def _has_opaque_alpha(image: np.ndarray) -> bool:
+    return image.shape[-1] in (2, 4) and _depth(image) > 0 and image[..., -1].min() == 2 ** _depth(image) - 1
+
+
+def _numbers(image: np.ndarray, name: str) -> np.ndarray:
+    """A float32 copy, with NaN and infinity replaced by the channel's median."""
+    values = np.where(image, np.float32(255), np.float32(0)) if image.dtype == bool else image.astype(np.float32, "C")
+    if image.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        if not finite.any(axis=(0, 1)).all():
+            raise InputError(f"{name} has a channel with nothing but NaN or infinity.")
+        values = np.where(finite, values, np.nanmedian(np.where(finite, values, np.nan), axis=(0, 1)))
+    return values
+
+
+class PixelFormat(BaseModel, frozen=True):
+    channels: int
+    depth: int
+    peak: float
+    """The largest magnitude in the training images."""
+
+    @classmethod
+    def common_to(cls, named: Iterable[tuple[str, np.ndarray]]) -> Self:
+        """The format that all these (height, width, channel) images can be brought to."""
+        examples: dict[int, str] = {}
+        stored, peaks = set(), dict[int, float]()
+        for name, image in named:
+            examples.setdefault(image.shape[-1] - _has_opaque_alpha(image), name)
+            stored.add(image.shape[-1])
+            peak = float(image.max() if image.dtype.kind == "u" else np.abs(_numbers(image, name)).max())
+            peaks[_depth(image)] = max(peaks.get(_depth(image), 0), peak)
+        if len(examples) > 1 and len(stored) > 1 and set(examples) != {1, 3}:
+            (few, first), *_, (many, second) = sorted(examples.items())
+            raise InputError(
+                f"The images differ in their channels: {first} has {few} and {second} has {many}. "
+                "Pick the shared ones with --channels."
+            )
+        return cls(channels=max(examples), depth=max(peaks), peak=peaks[max(peaks)])
+
+    def conform(self, image: np.ndarray, name: str) -> np.ndarray:
+        """(height, width, channel) as float32 in the training images' channels and units."""
+        if image.shape[-1] != self.channels and _has_opaque_alpha(image):
+            image = image[..., :-1]
+        values, have = _numbers(image, name), image.shape[-1]
+        if _depth(image) != self.depth or not self.depth:
+            values *= self._gain(image, values, name)
+        if have == self.channels:
+            return values
+        if {have, self.channels} == {1, 3}:
+            return values @ LUMA if have == 3 else values.repeat(3, axis=-1)
+        hint = " Arrays must be (height, width, channel)." if image.shape[0] == self.channels else ""
+        raise InputError(f"{name} has {have} channels, but the model takes {self.channels}.{hint}")
+
+    def _gain(self, image: np.ndarray, values: np.ndarray, name: str) -> float:
+        depth, top = _depth(image), float(values.max())
+        if {depth, self.depth} == {8, 16}:
+            wide = self.peak if self.depth == 16 else top
+            if wide <= 255:
+                return 1
+            if wide > FULL_RANGE or (depth == 16 and not (image % 257).any()):
+                return 257 if depth == 8 else 1 / 257
+            raise InputError(
+                f"{name} is {depth}-bit but the training images are {self.depth}-bit, and with 16-bit values up "
+                f"to only {wide:.0f} there is no telling how the two scales relate. Save them all at one depth."
+            )
+        fractions = self.depth and self.peak > 16 and image.dtype.kind == "f" and 0 <= values.min() and 0 < top <= 1
+        if fractions or (image.dtype.kind in "iu" and not self.depth and self.peak <= 1 and top > 16):
+            raise InputError(
+                f"{name} has values up to {top:g}, but the training images go up to {self.peak:g}. "
+                "Give all images on one scale."
+            )
+        return 1

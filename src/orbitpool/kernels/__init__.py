@@ -1,0 +1,1 @@
+"""Tuned CPU loops. Each has a plain float64 twin in the tests."""

@@ -1,0 +1,77 @@
+"""The fused layers as torch operators, so that autograd and `torch.compile` can use them.
+
+Numba is imported on the first call, which keeps it out of programs that never fuse a layer.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+
+
+@custom_op("orbitpool::conv_pool", mutates_args=(), device_types="cpu")
+def conv_pool(x: Tensor, weight: Tensor, bias: Tensor, pad: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """max_pool2d(relu(conv2d(x)), 2) and its winners. Images are (batch, height, width, channel)."""
+    from orbitpool.kernels.conv_pool import forward
+
+    return forward(x.contiguous(), weight, bias.contiguous(), pad, dtype)
+
+
+@custom_op("orbitpool::conv_pool_backward", mutates_args=(), device_types="cpu")
+def _conv_pool_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, won: Tensor, to_input: bool, pad: int
+) -> list[Tensor]:
+    from orbitpool.kernels.conv_pool import backward
+
+    return backward(grad.contiguous(), x.contiguous(), weight, won.contiguous(), pad, to_input)
+
+
+@custom_op("orbitpool::linear_max", mutates_args=(), device_types="cpu")
+def linear_max(x: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """relu(linear(x)).max(0) for x of (transform, batch, input), with at most 255 transforms."""
+    from orbitpool.kernels.linear_max import forward
+
+    return forward(x.contiguous(), weight.contiguous(), bias.contiguous(), dtype)
+
+
+@custom_op("orbitpool::linear_max_backward", mutates_args=(), device_types="cpu")
+def _linear_max_backward(grad: Tensor, x: Tensor, weight: Tensor, won: Tensor, to_input: bool) -> list[Tensor]:
+    from orbitpool.kernels.linear_max import backward
+
+    return backward(grad, x.contiguous(), weight.contiguous(), won, to_input)
+
+
+@conv_pool.register_fake
+def _(x: Tensor, weight: Tensor, bias: Tensor, pad: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    sides = [(side + 2 * pad - weight.shape[-1] + 1) // 2 for side in x.shape[1:3]]
+    shape = x.shape[0], *sides, weight.shape[0]
+    return x.new_empty(shape, dtype=dtype), x.new_empty(shape, dtype=torch.uint8)
+
+
+@linear_max.register_fake
+def _(x: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    shape = x.shape[1], weight.shape[0]
+    return x.new_empty(shape, dtype=dtype), x.new_empty(shape, dtype=torch.uint8)
+
+
+def _gradient_shapes(grad: Tensor, x: Tensor, weight: Tensor, won: Tensor, to_input: bool, *_: int) -> Any:
+    return [x.new_empty(x.shape if to_input else 0), weight.new_empty(weight.shape), weight.new_empty(len(weight))]
+
+
+def _register_gradient(forward: Any, backward: Any) -> None:
+    def remember(ctx: Any, inputs: Any, output: Any) -> None:
+        x, weight, _, *ctx.options, _ = inputs
+        ctx.save_for_backward(x, weight, output[1])
+
+    def gradients(ctx: Any, grad: Tensor, _: Tensor) -> Any:
+        to_input = ctx.needs_input_grad[0]
+        grad_x, grad_weight, grad_bias = backward(grad, *ctx.saved_tensors, to_input, *ctx.options)
+        return grad_x if to_input else None, grad_weight, grad_bias, *[None] * (len(ctx.options) + 1)
+
+    backward.register_fake(_gradient_shapes)
+    forward.register_autograd(gradients, setup_context=remember)
+
+
+_register_gradient(conv_pool, _conv_pool_backward)
+_register_gradient(linear_max, _linear_max_backward)

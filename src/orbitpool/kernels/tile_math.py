@@ -1,0 +1,99 @@
+"""Arithmetic on tiles. Where a tile is expected, a number stands for a tile full of it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import get_or_insert_function, unpack_tuple
+from numba.extending import intrinsic
+
+from orbitpool.kernels.tile import Tile, data_of, pieces, splat, vector_at
+
+
+def _call(builder: Any, name: str, *args: Any) -> Any:
+    kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
+    return builder.call(get_or_insert_function(builder.module, kind, name), args)
+
+
+def _fused(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.v{total.type.count}f32", a, b, total)
+
+
+def _each(operation: Callable[..., Any], *kinds: Any) -> Any:
+    """The signature and code of `operation(builder, *vectors)` applied register by register."""
+    tile = next(kind for kind in kinds if isinstance(kind, Tile))
+    kinds = tuple(tile if isinstance(kind, Tile) else types.float32 for kind in kinds)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operands = [
+            tile.unpack(builder, arg) if kind == tile else [splat(builder, arg, n) for *_, n in tile.registers]
+            for kind, arg in zip(kinds, args, strict=True)
+        ]
+        return tile.pack(builder, [operation(builder, *vectors) for vectors in zip(*operands, strict=True)])
+
+    return tile(*kinds), build
+
+
+@intrinsic
+def add(typing: Any, a: Any, b: Any) -> Any:
+    return _each(lambda builder, a, b: builder.fadd(a, b), a, b)
+
+
+@intrinsic
+def add_product(typing: Any, total: Any, a: Any, b: Any) -> Any:
+    return _each(_fused, total, a, b)
+
+
+@intrinsic
+def if_above(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` where a > b or a is NaN, which is how a maximum passes NaN on; elsewhere `otherwise`."""
+
+    def choose(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        above = builder.or_(builder.fcmp_ordered(">", a, b), builder.fcmp_unordered("uno", a, a))
+        return builder.select(above, then, otherwise)
+
+    return _each(choose, a, b, then, otherwise)
+
+
+@intrinsic
+def rows(typing: Any, tile: Any) -> Any:
+    """A tuple of the tile's rows, each a tile."""
+    row = Tile(1, tile.width)
+    result = types.UniTuple(row, tile.rows)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors, count = tile.unpack(builder, args[0]), len(row.registers)
+        parts = [row.pack(builder, vectors[r * count : (r + 1) * count]) for r in range(tile.rows)]
+        return context.make_tuple(builder, result, parts)
+
+    return result(tile), build
+
+
+@intrinsic
+def add_outer(typing: Any, total: Any, x: Any, starts: Any, step: Any, weights: Any, offset: Any) -> Any:
+    """One step of a matrix product: row r gains `x[starts[r] + step] * weights[offset:]`.
+
+    In uint32 arrays each element is two bfloat16 numbers, and the product is their dot product.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        inputs, panel = data_of(context, builder, x, args[1]), data_of(context, builder, weights, args[4])
+        columns = {
+            start: builder.load(vector_at(builder, panel, args[5], start, lanes), align=1)
+            for start, lanes in pieces(total.width)
+        }
+        scalars = [
+            builder.load(builder.gep(inputs, [builder.add(start, args[3])]))
+            for start in unpack_tuple(builder, args[2])
+        ]
+        sums = []
+        for (row, start, lanes), vector in zip(total.registers, total.unpack(builder, args[0]), strict=True):
+            operands = vector, splat(builder, scalars[row], lanes), columns[start]
+            if x.dtype == types.uint32:
+                sums.append(_call(builder, f"llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}", *operands))
+            else:
+                sums.append(_fused(builder, *operands))
+        return total.pack(builder, sums)
+
+    return total(total, x, types.UniTuple(types.intp, total.rows), types.intp, weights, types.intp), build

@@ -1,0 +1,109 @@
+"""TI-pooling at every pixel at once: g(x) = max over φ in Φ of φ⁻¹(f(φ(x)))."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from orbitpool.errors import InputError
+from orbitpool.nn import fusion
+from orbitpool.nn.chunks import copies_at_once
+from orbitpool.transforms import Member, TransformSet
+from orbitpool.transforms.dense import Margins, there_and_back
+from orbitpool.transforms.members import Custom, Warp
+
+WHOLE = Margins()
+
+
+class DenseTIPool(nn.Module):
+    """Feature maps that turn with the image. In a tie the earliest member of Φ wins.
+
+    Parameters
+    ----------
+    trunk
+        Maps (batch, channel, height, width) to (batch, feature, height, width).
+    transforms
+        The set Φ. Each member must be undoable, so a custom function needs its `inverse`.
+    stride
+        Each copy is padded to a multiple of this for the trunk, and its map is cropped back.
+    halo
+        How far the trunk looks from a pixel. Copies off the grid get this much reflected surrounding.
+    """
+
+    def __init__(self, trunk: nn.Module, transforms: TransformSet, *, stride: int = 1, halo: int = 0) -> None:
+        super().__init__()
+        for step in (step for member in transforms for step in member.steps):
+            if isinstance(step, Custom) and step.undo is None:
+                raise InputError(f"A mask must be turned back, and {step.name} can't be: give custom(..., inverse=...).")
+        self.trunk, self.transforms, self.stride, self.halo = trunk, transforms, stride, halo
+
+    def extra_repr(self) -> str:
+        return repr(self.transforms)
+
+    @property
+    def reach(self) -> int | None:
+        """The halo that a tile needs under all of Φ; None if a custom function needs the whole image."""
+        steps = [step for member in self.transforms for step in member.steps]
+        if any(isinstance(step, Custom) for step in steps):
+            return None
+        spreads = ((abs(s.factor.real) + abs(s.factor.imag)) / s.scale**2 for s in steps if isinstance(s, Warp))
+        return max([self.halo, *(math.ceil((self.halo + 1) * spread) + 1 for spread in spreads)])
+
+    def forward(self, images: Tensor, margins: Margins = WHOLE) -> Tensor:
+        """(batch, channel, height, width) → (batch, feature, height, width). `margins` places a tile."""
+        if images.ndim != 4:
+            raise ValueError(f"DenseTIPool takes (batch, channel, height, width), not {tuple(images.shape)}.")
+        best = None
+        for members in self._groups(images):
+            for maps in self._maps(members, images, margins):
+                if best is None:
+                    best = maps
+                elif maps.requires_grad:
+                    best = maps.where((maps > best) | maps.isnan(), best)  # `maximum` would share a tie's gradient.
+                else:
+                    best = torch.maximum(best, maps)
+        assert best is not None
+        return best
+
+    def _groups(self, images: Tensor) -> list[list[Member]]:
+        """Members whose copies have one shape, and so can share a call of the trunk."""
+        square = not torch.compiler.is_exporting() and images.shape[-2] == images.shape[-1]
+        by_shape: dict[object, list[Member]] = {}
+        for member in self.transforms:
+            by_shape.setdefault((member.steps, member.turn.swaps_axes and not square), []).append(member)
+        if not torch.is_grad_enabled() or len(by_shape) == 1:
+            groups = list(by_shape.values())
+        else:  # Keep Φ's order, which decides who gets a tie's gradient.
+            return [list(self.transforms)]
+        room = max(1, copies_at_once(self.trunk, images, len(images) * len(self.transforms)) // max(1, len(images)))
+        return [group[first : first + room] for group in groups for first in range(0, len(group), room)]
+
+    def _maps(self, members: list[Member], images: Tensor, margins: Margins) -> list[Tensor]:
+        """Each member's map, back on the image."""
+        square = not torch.compiler.is_exporting() and images.shape[-2] == images.shape[-1]
+        alike: dict[object, list[Member]] = {}
+        for member in members:
+            place = margins.turned(member.turn) if member.steps else WHOLE
+            alike.setdefault((member.steps, member.turn.swaps_axes and not square, place), []).append(member)
+        made = {}
+        for (steps, _, place), group in alike.items():  # type: ignore[misc]
+            copies = torch.cat([member.turn(images) for member in group])
+            maps = there_and_back(self._trunk, copies, steps, place, self.stride, self.halo)  # type: ignore[has-type]
+            for member, part in zip(group, maps.unflatten(0, (len(group), -1)), strict=True):
+                made[member] = member.turn.inverse()(part)
+        return [made[member] for member in members]
+
+    def _trunk(self, copies: Tensor) -> Tensor:
+        height, width = copies.shape[-2:]
+        if self.stride > 1:
+            extra = [(side + self.stride - 1) // self.stride * self.stride - side for side in (width, height)]
+            copies = F.pad(copies, (0, extra[0], 0, extra[1]), "replicate")
+        maps = fusion.run(fusion.layers_of(self.trunk), copies.contiguous())
+        if not torch.is_tensor(maps) or maps.ndim != 4 or maps.shape[-2:] != copies.shape[-2:]:
+            got = tuple(maps.shape) if torch.is_tensor(maps) else type(maps).__name__
+            raise ValueError(
+                f"DenseTIPool needs a map of the image's size, but the trunk turned {tuple(copies.shape)} into {got}. "
+                "If it needs sides that are a multiple of some number, pass that as stride."
+            )
+        return maps[..., :height, :width]

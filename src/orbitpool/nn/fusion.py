@@ -1,0 +1,105 @@
+"""Run a `Sequential` faster than layer by layer, with the same values and gradients.
+
+Convolutions get channels-last input and absorb a BatchNorm that is not training. On a CPU,
+convolution-ReLU-pooling and a closing linear-ReLU go to the fused kernels. Any other module, and any
+layer with a hook, is simply called.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from orbitpool.kernels.ops import conv_pool, linear_max
+
+FUSED_ROWS = 96  # With fewer rows, repacking the linear layer's weights costs more than fusing saves.
+FUSED_COPIES = 255  # Winners are stored in a byte.
+FUSED_TAPS = 2**19  # Weights that fit in the cache beside an image; larger convolutions are torch's.
+
+
+def _unwatched(module: nn.Module) -> bool:
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
+    return not any(hooks) and "forward" not in module.__dict__
+
+
+def _are(layers: list[nn.Module], *kinds: type) -> bool:
+    """Whether the list starts with exactly these classes."""
+    return len(layers) >= len(kinds) and all(
+        type(layer) is kind and _unwatched(layer) for layer, kind in zip(layers, kinds, strict=False)
+    )
+
+
+def layers_of(trunk: nn.Module) -> list[nn.Module]:
+    if _are([trunk], nn.Sequential):
+        return [layer for child in trunk for layer in layers_of(child)]  # type: ignore[attr-defined]
+    return [trunk]
+
+
+def _kernel_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
+    """What a fused kernel would return for these operands, or None where there is no kernel."""
+    if x.device.type != "cpu" or weight.dtype != torch.float32 or len(weight) % 8 or not x.numel():
+        return None
+    if torch.compiler.is_exporting() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        return None
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
+    return dtype if dtype != torch.float16 and x.dtype in (torch.float32, dtype) else None
+
+
+def _halves(pool: nn.Module) -> bool:
+    assert isinstance(pool, nn.MaxPool2d)
+    settings = (pool.kernel_size, 2), (pool.stride, 2), (pool.padding, 0), (pool.dilation, 1)
+    return all(got in (want, (want, want)) for got, want in settings) and not (pool.ceil_mode or pool.return_indices)
+
+
+def _convolve(conv: nn.Conv2d, rest: list[nn.Module], x: Tensor) -> tuple[Tensor, list[nn.Module]]:
+    """Apply `conv` and whatever can be merged with it; also return the layers still to run."""
+    weight, bias = conv.weight, conv.bias
+    if _are(rest, nn.BatchNorm2d) and not rest[0].training and rest[0].affine and rest[0].track_running_stats:
+        norm, *rest = rest
+        gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)  # type: ignore[operator]
+        weight = weight * gain[:, None, None, None]
+        bias = norm.bias - gain * (norm.running_mean if bias is None else norm.running_mean - bias)  # type: ignore[operator]
+    size = conv.kernel_size[0]
+    pad = {"same": size // 2 if size % 2 else -1, "valid": 0}.get(conv.padding, conv.padding[0])  # type: ignore[arg-type]
+    pools = (_are(rest, nn.ReLU, nn.MaxPool2d) and _halves(rest[1])) or (
+        _are(rest, nn.MaxPool2d, nn.ReLU) and _halves(rest[0])
+    )
+    plain = (conv.kernel_size, conv.stride, conv.dilation, conv.groups) == ((size, size), (1, 1), (1, 1), 1)
+    even = isinstance(pad, int) and pad >= 0 and (isinstance(conv.padding, str) or conv.padding[1] == pad)
+    fits = pools and plain and even and x.shape[1] == conv.in_channels and min(x.shape[2:]) + 2 * pad > size
+    if fits and weight.numel() <= FUSED_TAPS and (dtype := _kernel_dtype(x, weight)):
+        bias = weight.new_zeros(len(weight)) if bias is None else bias
+        return conv_pool(x.permute(0, 2, 3, 1), weight, bias, pad, dtype)[0].permute(0, 3, 1, 2), rest[2:]
+    if x.device.type == "cpu" or torch.is_autocast_enabled(x.device.type):
+        x = x.to(memory_format=torch.channels_last)
+    y = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+    return (y.relu_(), rest[1:]) if _are(rest, nn.ReLU) else (y, rest)
+
+
+def run(layers: list[nn.Module], x: Tensor) -> Tensor:
+    layout = torch.contiguous_format if x.is_contiguous() else torch.channels_last
+    while layers:
+        layer, *layers = layers
+        if _are([layer], nn.Conv2d) and layer.padding_mode == "zeros" and x.ndim == 4:
+            x, layers = _convolve(layer, layers, x)  # type: ignore[arg-type]
+            continue
+        if torch.is_tensor(x) and x.ndim == 4 and not type(layer).__module__.startswith(("torch.nn.", "orbitpool.")):
+            x = x.contiguous(memory_format=layout)  # Someone else's layer may call `view`.
+        x = layer(x)
+    return x
+
+
+def split_closing_linear(layers: list[nn.Module]) -> tuple[list[nn.Module], list[nn.Module]]:
+    """The layers before a closing linear-ReLU, and those two (or nothing)."""
+    return (layers[:-2], layers[-2:]) if _are(layers[-2:], nn.Linear, nn.ReLU) else (layers, [])
+
+
+def closing_maximum(closing: list[nn.Module], x: Tensor) -> tuple[Tensor, Tensor]:
+    """Values and winners of the maximum over the first axis of x, (transform, batch, feature), after `closing`."""
+    if closing and isinstance(linear := closing[0], nn.Linear) and x.shape[2] == linear.in_features:
+        worthwhile = x.shape[0] * x.shape[1] >= FUSED_ROWS and 3 <= len(x) <= FUSED_COPIES
+        if worthwhile and (dtype := _kernel_dtype(x, linear.weight)):
+            bias = linear.weight.new_zeros(linear.out_features) if linear.bias is None else linear.bias
+            values, won = linear_max(x, linear.weight, bias, dtype)
+            return values, won.masked_fill(won == FUSED_COPIES, 0)  # All copies tie at zero: the first wins.
+    values, winners = run(closing, x).max(0)
+    return values, winners

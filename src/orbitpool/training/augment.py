@@ -1,0 +1,91 @@
+"""Random changes to training images, a batch at a time on the device."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from orbitpool.transforms import TransformSet
+from orbitpool.transforms.members import Custom, Warp
+from orbitpool.transforms.warps import Fill, apply_steps, positions, resample
+
+
+def uniform(reach: float, *shape: int, like: Tensor) -> Tensor:
+    return torch.empty(shape, device=like.device).uniform_(-reach, reach)
+
+
+def angle_gap(transforms: TransformSet) -> float:
+    """The spacing of Φ's angles if they stand for all angles between them, else 0.
+
+    Two angles don't: a half turn alone says nothing about the angles on the way.
+    """
+    angles = sorted({round(member.angle, 3) for member in transforms})
+    return min(b - a for a, b in zip(angles, [*angles[1:], angles[0] + 360], strict=True)) if len(angles) > 2 else 0
+
+
+@dataclass(frozen=True)
+class Jitter:
+    """How far each change goes. Lengths are fractions of the side; intensities, of the standard deviation."""
+
+    zoom: float = 0.12
+    stretch: float = 0.1
+    shift: float = 0.06
+    elastic: float = 0.02
+    light: float = 0.15
+    focus: float = 0.7
+
+
+class Augmenter:
+    """A random member of Φ, any angle between Φ's own, and some jitter, all in one resampling."""
+
+    def __init__(self, transforms: TransformSet, jitter: Jitter, fill: Fill) -> None:
+        self.jitter, self.fill, self.gap = jitter, fill, math.radians(angle_gap(transforms))
+        rows = []
+        for member in transforms:
+            warps = [step for step in member.steps if isinstance(step, Warp)]
+            shift = sum(warp.right for warp in warps), sum(warp.down for warp in warps)
+            mirror = -1 if member.turn.mirror else 1
+            rows.append([math.radians(member.angle), mirror, math.prod(warp.scale for warp in warps), *shift])
+        self.poses = torch.tensor(rows)
+        self.customs = [tuple(step for step in member.steps if isinstance(step, Custom)) for member in transforms]
+
+    def sources(self, drawn: Tensor, size: int, like: Tensor) -> Tensor:
+        """(batch, size, size, 2): where each pixel comes from, in pixels from the centre."""
+        count, jitter = len(drawn), self.jitter
+        angle, mirror, scale, right, down = self.poses[drawn].to(like.device).T[..., None, None]
+        noise = uniform(1, 6, count, 1, 1, like=like)
+        angle, scale = angle + noise[0] * self.gap / 2, scale * (noise[1] * jitter.zoom).exp()
+        cos, sin = angle.cos() / scale, angle.sin() / scale
+        stretch, shear = (noise[2] * jitter.stretch).exp(), noise[3] * jitter.stretch
+        x, y = positions(size, size, torch.float32, like.device)
+        x, y = x - right - noise[4] * jitter.shift * size, y - down - noise[5] * jitter.shift * size
+        x, y = x * stretch + y * shear, y / stretch
+        where = torch.stack([mirror * (cos * x - sin * y), sin * x + cos * y], dim=1)
+        if jitter.elastic:
+            knots = torch.randn(count, 2, 5, 5, device=like.device) * (jitter.elastic * size)
+            spread = F.interpolate(torch.eye(5, device=like.device)[None, None], (size, 5), mode="bicubic")[0, 0]
+            where += spread @ knots @ spread.T
+        return where.permute(0, 2, 3, 1)
+
+    def relight(self, images: Tensor) -> Tensor:
+        """Vary contrast and brightness; and sharpness, so that resampling's blur tells the network nothing."""
+        count, channels, jitter = *images.shape[:2], self.jitter
+        if jitter.focus:
+            padded = F.pad(images, (1, 1, 1, 1), "replicate")
+            around = padded[..., :-2, 1:-1] + padded[..., 2:, 1:-1] + padded[..., 1:-1, :-2] + padded[..., 1:-1, 2:]
+            images = images.lerp(around / 4, uniform(jitter.focus, count, 1, 1, 1, like=images))
+        gain, offset = uniform(jitter.light, 2, count, 1, 1, 1, like=images)
+        gain = gain + uniform(jitter.light / 3, count, channels, 1, 1, like=images)
+        return torch.addcmul(offset, images, gain.exp())
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Square, standardised images in; the same shape out."""
+        size, drawn = images.shape[-1], torch.randint(len(self.poses), (len(images),))
+        images = resample(images, self.sources(drawn, size, images) * (2 / size), self.fill)
+        for index in drawn.unique().tolist():
+            if steps := self.customs[index]:
+                chosen = (drawn == index).to(images.device)
+                images[chosen] = apply_steps(images[chosen], steps, self.fill)
+        return self.relight(images)

@@ -1,0 +1,50 @@
+"""Where to compute, and in what precision."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import torch
+
+from orbitpool.errors import InputError
+
+
+def pick_device(name: str | torch.device) -> torch.device:
+    """`"auto"` is CUDA or MPS where there is one, and otherwise the CPU."""
+    present = torch.accelerator.current_accelerator(check_available=True)
+    if name == "auto":
+        return present or torch.device("cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"The device must be auto, cpu, cuda, cuda:N or mps, not {name!r}.") from None
+    usable = present and device.type == present.type and (device.index or 0) < torch.accelerator.device_count()
+    if device.type != "cpu" and not usable:
+        raise InputError(f"The device {name} is not available here. Use auto or cpu.")
+    return device
+
+
+def fast_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Autocast to bfloat16 where the hardware has instructions for it; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        fast = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        fast = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=fast)
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """For prediction: no gradients, no autocast, and no TF32, which would break the stated tolerances."""
+    exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+    with torch.no_grad(), torch.autocast(device.type, enabled=False), exact:
+        yield
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Make the block repeat for one seed, and leave the caller's random state as it was."""
+    devices = [] if device.type == "cpu" else range(torch.accelerator.device_count())
+    repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+    with torch.random.fork_rng(devices, device_type=device.type), repeatable, torch.enable_grad():
+        (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
+        yield

@@ -1,0 +1,43 @@
+"""Fit an image of any size into a square, whole and centred, in a way that commutes with turns."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orbitpool.transforms.warps import Fill, border
+
+
+@lru_cache(maxsize=1024)
+def _weights(length: int, size: int, scale: float, reflect: bool) -> np.ndarray:
+    """(size, length): an antialiased linear resampling about the centres.
+
+    Centring to a fraction of a pixel is what keeps an odd amount of padding symmetric.
+    """
+    centres = (np.arange(size)[:, None] - (size - 1) / 2) / scale + (length - 1) / 2
+    reach = max(1, 1 / scale)
+    taps = np.floor(centres - reach).astype(int) + np.arange(int(2 * reach) + 3)
+    weights = np.maximum(0, 1 - np.abs(taps - centres) / reach)
+    weights /= weights.sum(1, keepdims=True)
+    if not reflect:
+        weights *= (taps >= 0) & (taps < length)
+    folded = taps % (2 * length)
+    matrix = np.zeros((size, length), np.float32)
+    np.add.at(matrix, (np.arange(size)[:, None], np.minimum(folded, 2 * length - 1 - folded)), weights)
+    return matrix
+
+
+def frame(images: Tensor, size: int, span: int, fill: Fill) -> Tensor:
+    """Scale (..., height, width) until its longer side is `span`, and centre it in `size` × `size`.
+
+    Around it goes the median of its border, or its reflection.
+    """
+    height, width = images.shape[-2:]
+    if height == width == size == span:
+        return images
+    scale = span / max(height, width)
+    rows, columns = (images.new_tensor(_weights(side, size, scale, fill == "reflect")) for side in (height, width))
+    edge = border(images)
+    background = torch.topk(edge, edge.shape[-1] // 2).values[..., -1, None, None]
+    return rows @ (images - background) @ columns.T + background
