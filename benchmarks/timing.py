@@ -86,6 +86,4 @@ def paper_step(kind, device="cpu"):
 
 def plain_epoch():
     """Seconds that plain PyTorch takes for 12,000 images of that step: the unit of the training targets."""
-    seconds = race({"plain": paper_step("plain")}, rounds=2)["plain"] * 12_000 / 128
-    print(f"one plain epoch: {seconds:.0f} s")
-    return seconds
+    return race({"plain": paper_step("plain")}, rounds=2)["plain"] * 12_000 / 128

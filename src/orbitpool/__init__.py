@@ -5,10 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from orbitpool import nn as nn
+    from orbitpool import report as report
     from orbitpool.errors import InputError as InputError
     from orbitpool.estimators.classifier import TIPoolClassifier as TIPoolClassifier
     from orbitpool.estimators.invariance import invariance_error as invariance_error
     from orbitpool.estimators.loading import load as load
+    from orbitpool.estimators.evaluation import cross_validate as cross_validate
+    from orbitpool.estimators.evaluation import evaluate as evaluate
+    from orbitpool.estimators.patch_codes import PatchCodes as PatchCodes
+    from orbitpool.estimators.regions import RegionPoolClassifier as RegionPoolClassifier
+    from orbitpool.estimators.segmenter import TIPoolSegmenter as TIPoolSegmenter
+    from orbitpool.estimators.transfer import transfer_regions as transfer_regions
+    from orbitpool.io.pairs import pair_masks as pair_masks
+    from orbitpool.estimators.to_files import embed_to_csv as embed_to_csv
+    from orbitpool.estimators.to_files import predict_to_csv as predict_to_csv
+    from orbitpool.estimators.to_files import segment_to_folder as segment_to_folder
+    from orbitpool.export.bioimageio import export_bioimageio as export_bioimageio
+    from orbitpool.export.onnx import export_onnx as export_onnx
     from orbitpool.io.datasets import read_dataset as read_dataset
     from orbitpool.io.images import read_image as read_image
     from orbitpool.transforms import TransformSet as TransformSet
@@ -23,6 +36,18 @@ __version__ = "0.1.0"
 # Imported on first use, so that `orbitpool --help` doesn't wait for torch.
 _HOMES = {
     "InputError": "errors",
+    "PatchCodes": "estimators.patch_codes",
+    "RegionPoolClassifier": "estimators.regions",
+    "TIPoolSegmenter": "estimators.segmenter",
+    "cross_validate": "estimators.evaluation",
+    "embed_to_csv": "estimators.to_files",
+    "predict_to_csv": "estimators.to_files",
+    "segment_to_folder": "estimators.to_files",
+    "export_bioimageio": "export.bioimageio",
+    "export_onnx": "export.onnx",
+    "evaluate": "estimators.evaluation",
+    "pair_masks": "io.pairs",
+    "transfer_regions": "estimators.transfer",
     "TIPoolClassifier": "estimators.classifier",
     "TransformSet": "transforms",
     "custom": "transforms",
@@ -35,13 +60,13 @@ _HOMES = {
     "scales": "transforms",
     "shifts": "transforms",
 }
-__all__ = ["nn"]
+__all__ = ["nn", "report"]
 __all__ += _HOMES
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return import_module("orbitpool.nn")
+    if name in ("nn", "report"):
+        return import_module(f"orbitpool.{name}")
     if name in _HOMES:
         return getattr(import_module(f"orbitpool.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'orbitpool' has no attribute {name!r}")

@@ -13,6 +13,11 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
 
 
+def _is_zarr(path: PathLike) -> bool:
+    """A folder that is one image."""
+    return Path(path).suffix.lower() == ".zarr"
+
+
 def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not is_clutter(path.name))
 
@@ -28,6 +33,8 @@ def images_under(folder: PathLike) -> list[str]:
         seen.add(Path(parent).resolve())
         folders[:] = sorted(f for f in folders if not is_clutter(f) and Path(parent, f).resolve() not in seen)
         names = sorted(name for name in files if not is_clutter(name) and name[name.rfind(".") :].lower() in SUFFIXES)
+        names += [name for name in folders if _is_zarr(name)]
+        folders[:] = [name for name in folders if not _is_zarr(name)]
         found += [os.path.join(parent, name) for name in names]  # noqa: PTH118
     return found
 
@@ -38,7 +45,7 @@ def find_images(inputs: Iterable[PathLike]) -> list[str]:
     for given in inputs:
         if not Path(given).exists():
             raise InputError(f"Can't read {given}: there is no such file or folder.")
-        images = images_under(given) if Path(given).is_dir() else [os.fspath(given)]
+        images = images_under(given) if Path(given).is_dir() and not _is_zarr(given) else [os.fspath(given)]
         if not images:
             raise InputError(f"{given} holds no images (PNG, JPEG, TIFF, BMP, GIF, WebP or FITS).")
         found += images

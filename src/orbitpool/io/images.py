@@ -59,6 +59,8 @@ def read_picture(path: PathLike, *, channel_axis: int | str | None = None) -> Pi
     path = Path(path)
     suffix = path.suffix.lower()
     try:
+        if suffix == ".zarr":
+            raise InputError("OME-Zarr is only read tile by tile, by `predict` with a segmenter. Export a TIFF")
         if not path.is_file():
             raise InputError("it is a folder" if path.is_dir() else "there is no such file")
         if not path.stat().st_size:

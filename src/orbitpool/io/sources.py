@@ -1,8 +1,12 @@
 """The images that a caller passes, in any of the accepted forms, as one lazy sequence."""
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -10,8 +14,10 @@ from orbitpool.errors import InputError
 from orbitpool.io.images import read_picture
 from orbitpool.io.picture import Picture
 
+T = TypeVar("T")
 Projection = Literal["max", "mean"]
-KEPT_BYTES = 2**30  # Training reads each file twice; this much is kept in between.
+Place = tuple[int, int | None]  # An item, and one of its slices or all of it.
+KEPT_BYTES = 2**29  # Training reads each file twice; this much is kept in between.
 
 
 class Images:
@@ -40,36 +46,63 @@ class Images:
         if not len(self.items):
             raise InputError("No images were given.")
         self.channels, self.channel_axis, self.projection = channels, channel_axis, projection
+        self.places: list[Place] | None = None
+        self._latest: dict[int, Picture] = {}
         self._kept: dict[int, Picture] = {}
         self._room = KEPT_BYTES if keep else 0
 
     def __len__(self) -> int:
-        return len(self.items)
+        return len(self.items if self.places is None else self.places)
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[index] for index in range(len(self)))
+    def read(self) -> Iterator[tuple[int, np.ndarray]]:
+        return ((index, self[index]) for index in range(len(self)))
+
+    def part(self, indices: Sequence[int]) -> "Images":
+        """Some of the images, under the same names."""
+        part = copy.copy(self)
+        part.places = [self._place(index) for index in indices]
+        return part
+
+    def each_slice(self) -> "Images":
+        """The same with every slice of a stack as an image of its own."""
+        split, places = copy.copy(self), list[Place]()
+        for index in range(len(self)):
+            item, count = self._place(index)[0], 1
+            with suppress(InputError):  # It is raised again, in its turn, when the image is read.
+                count = len(self.picture(index).pixels)
+            places += [(item, number) for number in range(count)] if count > 1 else [self._place(index)]
+        split.places = places
+        return split
+
+    def _place(self, index: int) -> Place:
+        return (index, None) if self.places is None else self.places[index]
+
+    def origins(self) -> np.ndarray:
+        """For each image, the number of the item that it came from."""
+        return np.array([self._place(index)[0] for index in range(len(self))])
 
     def name(self, index: int) -> str:
-        item = self.items[index]
-        return os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {index}"
+        number, plane = self._place(index)
+        item = self.items[number]
+        return (os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {number}") + f"[{plane}]" * (plane is not None)
 
     def picture(self, index: int) -> Picture:
-        item = self.items[index]
+        number, plane = self._place(index)
+        item = self.items[number]
         if not isinstance(item, str | os.PathLike):
             array = np.asarray(item.convert("RGB") if getattr(item, "mode", None) in ("P", "CMYK") else item)
             if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
-                raise InputError(
-                    f"Image {index} must be numbers of (height, width[, channel]), not {array.dtype} {array.shape}."
-                )
+                raise InputError(f"Image {number} must be numbers of (height, width[, channel]), not {array.dtype} {array.shape}.")
             return Picture(np.atleast_3d(array)[None])
-        picture = self._kept.get(index) or read_picture(item, channel_axis=self.channel_axis)
-        if index not in self._kept and picture.pixels.nbytes <= self._room:
-            self._kept[index], self._room = picture, self._room - picture.pixels.nbytes
-        return picture
+        picture = self._kept.get(number) or self._latest.get(number) or read_picture(item, channel_axis=self.channel_axis)
+        self._latest = {number: picture}
+        if number not in self._kept and picture.pixels.nbytes <= self._room:
+            self._kept[number], self._room = picture, self._room - picture.pixels.nbytes - 1000
+        return picture if plane is None else replace(picture, pixels=picture.pixels[plane : plane + 1])
 
-    def slices(self, index: int, picture: Picture | None = None) -> np.ndarray:
+    def slices(self, index: int) -> np.ndarray:
         """(slice, height, width, channel), with only the chosen channels."""
-        picture = picture or self.picture(index)
+        picture = self.picture(index)
         if self.channels is None:
             return picture.visible()
         pixels = picture.colours()
@@ -85,8 +118,17 @@ class Images:
             return stack[0]
         if self.projection is None:
             raise InputError(
-                f"{self.name(index)} is a stack of {len(stack)} slices. Choose how to flatten it: "
-                "--projection max or --projection mean."
+                f"{self.name(index)} is a stack of {len(stack)} slices. Choose --projection max or --projection mean "
+                "to flatten it, or --each-slice for one answer a slice."
             )
         flat = stack.max(0) if self.projection == "max" else stack.mean(0)
         return (flat if stack.dtype.kind == "f" or flat.dtype == stack.dtype else flat.round()).astype(stack.dtype)
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, with the next one made in a thread while the caller uses this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

@@ -40,7 +40,7 @@ def arrange(pixels: np.ndarray, axes: str, channel_axis: int | str | None) -> np
     return pixels.reshape(-1, *pixels.shape[split - 2 : split], math.prod(pixels.shape[split:]))
 
 
-def _calibration(file: tifffile.TiffFile, page: Any) -> dict[str, Any]:
+def calibration_of(file: tifffile.TiffFile, page: Any) -> dict[str, Any]:
     found: dict[str, Any] = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
     if file.is_ome:
         images = tifffile.xml2dict(file.ome_metadata or "")["OME"]["Image"]
@@ -75,4 +75,4 @@ def read_tiff(path: Path, channel_axis: int | str | None) -> Picture:
         alpha = pixels.shape[-1] in (2, 4) and page.extrasamples in ((1,), (2,))
         # tifffile marks the last of any four channels as alpha; it is one only if the file came from elsewhere.
         alpha = alpha and not (file.is_shaped or file.is_ome)
-        return Picture(upright(pixels, page.tags.valueof("Orientation", 1)), palette, alpha, _calibration(file, page))
+        return Picture(upright(pixels, page.tags.valueof("Orientation", 1)), palette, alpha, calibration_of(file, page))

@@ -2,7 +2,7 @@
 
 LLVM won't keep an array in registers across a loop, which is what a fast inner product needs. A tile is
 `rows` × `width` numbers, both fixed at compile time, held as one LLVM vector for each register.
-Arrays are flat; uint16 arrays hold bfloat16. Nothing here checks bounds.
+Arrays are flat; uint16 arrays hold bfloat16, and uint8 arrays whole numbers. Nothing here checks bounds.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, models, register_model
 
 from orbitpool.kernels.processor import LANES
@@ -92,6 +93,8 @@ def load(typing: Any, like: Any, array: Any, offset: Any, stride: Any) -> Any:
             if array.dtype == types.uint16:
                 bits = builder.shl(builder.zext(vector, ir.VectorType(INT, lanes)), constant(INT, lanes, 16))
                 vector = builder.bitcast(bits, ir.VectorType(FLOAT, lanes))
+            elif array.dtype == types.uint8:
+                vector = builder.sitofp(builder.zext(vector, ir.VectorType(INT, lanes)), ir.VectorType(FLOAT, lanes))
             vectors.append(vector)
         return like.pack(builder, vectors)
 
@@ -110,7 +113,7 @@ def _to_bfloat16(builder: Any, vector: Any, lanes: int) -> Any:
 
 @intrinsic
 def store(typing: Any, tile: Any, array: Any, offset: Any, stride: Any) -> Any:
-    """The reverse of `load`. A uint8 array takes whole numbers."""
+    """The reverse of `load`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         targets = _pointers(context, builder, signature, args)
@@ -124,3 +127,16 @@ def store(typing: Any, tile: Any, array: Any, offset: Any, stride: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(tile, array, types.intp, types.intp), build
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Start bringing `array[offset]` into the second cache."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.bitcast(builder.gep(data_of(context, builder, array, args[0]), [args[1]]), ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT, INT, INT])
+        builder.call(get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [pointer, INT(0), INT(2), INT(1)])
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), build

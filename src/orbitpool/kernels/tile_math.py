@@ -1,4 +1,4 @@
-"""Arithmetic on tiles. Where a tile is expected, a number stands for a tile full of it."""
+"""Arithmetic on tiles. Where a tile is expected, a number or a single row stands for a tile full of it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +8,12 @@ from numba import types
 from numba.core.cgutils import get_or_insert_function, unpack_tuple
 from numba.extending import intrinsic
 
-from orbitpool.kernels.tile import Tile, data_of, pieces, splat, vector_at
+from orbitpool.kernels.tile import FLOAT, Tile, constant, data_of, pieces, splat, vector_at
 
 
-def _call(builder: Any, name: str, *args: Any) -> Any:
+def _call(builder: Any, name: str, *args: Any, fastmath: tuple[str, ...] = ()) -> Any:
     kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
-    return builder.call(get_or_insert_function(builder.module, kind, name), args)
+    return builder.call(get_or_insert_function(builder.module, kind, name), args, fastmath=fastmath)
 
 
 def _fused(builder: Any, total: Any, a: Any, b: Any) -> Any:
@@ -23,11 +23,13 @@ def _fused(builder: Any, total: Any, a: Any, b: Any) -> Any:
 def _each(operation: Callable[..., Any], *kinds: Any) -> Any:
     """The signature and code of `operation(builder, *vectors)` applied register by register."""
     tile = next(kind for kind in kinds if isinstance(kind, Tile))
-    kinds = tuple(tile if isinstance(kind, Tile) else types.float32 for kind in kinds)
+    kinds = tuple(kind if isinstance(kind, Tile) else types.float32 for kind in kinds)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         operands = [
-            tile.unpack(builder, arg) if kind == tile else [splat(builder, arg, n) for *_, n in tile.registers]
+            kind.unpack(builder, arg) * (tile.rows // kind.rows)
+            if isinstance(kind, Tile)
+            else [splat(builder, arg, lanes) for *_, lanes in tile.registers]
             for kind, arg in zip(kinds, args, strict=True)
         ]
         return tile.pack(builder, [operation(builder, *vectors) for vectors in zip(*operands, strict=True)])
@@ -38,6 +40,54 @@ def _each(operation: Callable[..., Any], *kinds: Any) -> Any:
 @intrinsic
 def add(typing: Any, a: Any, b: Any) -> Any:
     return _each(lambda builder, a, b: builder.fadd(a, b), a, b)
+
+
+@intrinsic
+def subtract(typing: Any, a: Any, b: Any) -> Any:
+    return _each(lambda builder, a, b: builder.fsub(a, b), a, b)
+
+
+@intrinsic
+def multiply(typing: Any, a: Any, b: Any) -> Any:
+    return _each(lambda builder, a, b: builder.fmul(a, b), a, b)
+
+
+@intrinsic
+def divide(typing: Any, a: Any, b: Any) -> Any:
+    return _each(lambda builder, a, b: builder.fdiv(a, b), a, b)
+
+
+@intrinsic
+def positive(typing: Any, a: Any) -> Any:
+    """max(a, 0)."""
+
+    def clamp(builder: Any, a: Any) -> Any:
+        zero = constant(FLOAT, a.type.count, 0)
+        return builder.select(builder.fcmp_ordered(">", a, zero), a, zero)
+
+    return _each(clamp, a)
+
+
+@intrinsic
+def root(typing: Any, a: Any) -> Any:
+    return _each(lambda builder, a: _call(builder, f"llvm.sqrt.v{a.type.count}f32", a), a)
+
+
+@intrinsic
+def total_of(typing: Any, tile: Any) -> Any:
+    """The sum of all the tile's numbers."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        by_lanes: dict[int, Any] = {}
+        for vector in tile.unpack(builder, args[0]):
+            lanes = vector.type.count
+            by_lanes[lanes] = builder.fadd(by_lanes[lanes], vector) if lanes in by_lanes else vector
+        total = FLOAT(0)
+        for lanes, vector in by_lanes.items():
+            total = _call(builder, f"llvm.vector.reduce.fadd.v{lanes}f32", total, vector, fastmath=("reassoc",))
+        return total
+
+    return types.float32(tile), build
 
 
 @intrinsic

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-CHUNK_PIXELS = 2**16  # At 32 to 64 channels, a layer's output then stays in a 32 MB cache.
+CHUNK_PIXELS = 2**17  # At 32 to 64 channels, a layer's output then stays in a 32 MB cache.
 ACCELERATOR_PIXELS = 2**23  # Enough to fill a GPU, in a few GB.
 
 

@@ -1,6 +1,7 @@
 """TI-pooling at every pixel at once: g(x) = max over φ in Φ of φ⁻¹(f(φ(x)))."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,7 @@ from orbitpool.nn import fusion
 from orbitpool.nn.chunks import copies_at_once
 from orbitpool.transforms import Member, TransformSet
 from orbitpool.transforms.dense import Margins, there_and_back
-from orbitpool.transforms.members import Custom, Warp
+from orbitpool.transforms.members import Custom, Step, Warp
 
 WHOLE = Margins()
 
@@ -45,7 +46,7 @@ class DenseTIPool(nn.Module):
     def reach(self) -> int | None:
         """The halo that a tile needs under all of Φ; None if a custom function needs the whole image."""
         steps = [step for member in self.transforms for step in member.steps]
-        if any(isinstance(step, Custom) for step in steps):
+        if not self.transforms.built_in:
             return None
         spreads = ((abs(s.factor.real) + abs(s.factor.imag)) / s.scale**2 for s in steps if isinstance(s, Warp))
         return max([self.halo, *(math.ceil((self.halo + 1) * spread) + 1 for spread in spreads)])
@@ -55,44 +56,34 @@ class DenseTIPool(nn.Module):
         if images.ndim != 4:
             raise ValueError(f"DenseTIPool takes (batch, channel, height, width), not {tuple(images.shape)}.")
         best = None
-        for members in self._groups(images):
-            for maps in self._maps(members, images, margins):
-                if best is None:
-                    best = maps
-                elif maps.requires_grad:
-                    best = maps.where((maps > best) | maps.isnan(), best)  # `maximum` would share a tie's gradient.
-                else:
-                    best = torch.maximum(best, maps)
+        for maps in self._maps(images, margins):
+            if best is None:
+                best = maps
+            elif maps.requires_grad:
+                best = maps.where((maps > best) | maps.isnan(), best)  # `maximum` would share a tie's gradient.
+            else:
+                best = torch.maximum(best, maps)
         assert best is not None
         return best
 
-    def _groups(self, images: Tensor) -> list[list[Member]]:
-        """Members whose copies have one shape, and so can share a call of the trunk."""
-        square = not torch.compiler.is_exporting() and images.shape[-2] == images.shape[-1]
-        by_shape: dict[object, list[Member]] = {}
-        for member in self.transforms:
-            by_shape.setdefault((member.steps, member.turn.swaps_axes and not square), []).append(member)
-        if not torch.is_grad_enabled() or len(by_shape) == 1:
-            groups = list(by_shape.values())
-        else:  # Keep Φ's order, which decides who gets a tie's gradient.
-            return [list(self.transforms)]
-        room = max(1, copies_at_once(self.trunk, images, len(images) * len(self.transforms)) // max(1, len(images)))
-        return [group[first : first + room] for group in groups for first in range(0, len(group), room)]
-
-    def _maps(self, members: list[Member], images: Tensor, margins: Margins) -> list[Tensor]:
-        """Each member's map, back on the image."""
-        square = not torch.compiler.is_exporting() and images.shape[-2] == images.shape[-1]
-        alike: dict[object, list[Member]] = {}
-        for member in members:
-            place = margins.turned(member.turn) if member.steps else WHOLE
-            alike.setdefault((member.steps, member.turn.swaps_axes and not square, place), []).append(member)
-        made = {}
-        for (steps, _, place), group in alike.items():  # type: ignore[misc]
-            copies = torch.cat([member.turn(images) for member in group])
-            maps = there_and_back(self._trunk, copies, steps, place, self.stride, self.halo)  # type: ignore[has-type]
-            for member, part in zip(group, maps.unflatten(0, (len(group), -1)), strict=True):
-                made[member] = member.turn.inverse()(part)
-        return [made[member] for member in members]
+    def _maps(self, images: Tensor, margins: Margins) -> Iterator[Tensor]:
+        """Each member's map, back on the image, in Φ's order. Copies of one shape share a call of the trunk."""
+        members, room, square = self.transforms.members, 1, False
+        if not torch.compiler.is_exporting():
+            batch, square = max(1, images.shape[0]), images.shape[-2] == images.shape[-1]
+            room = max(1, copies_at_once(self.trunk, images, batch * len(members)) // batch)
+        for first in range(0, len(members), room):
+            alike: dict[tuple[tuple[Step, ...], bool, Margins], list[Member]] = {}
+            for member in members[first : first + room]:
+                place = margins.turned(member.turn) if member.steps else WHOLE
+                alike.setdefault((member.steps, member.turn.swaps_axes and not square, place), []).append(member)
+            made = {}
+            for (steps, _, place), group in alike.items():
+                copies = torch.cat([member.turn(images) for member in group])
+                maps = there_and_back(self._trunk, copies, steps, place, self.stride, self.halo)
+                parts = maps.chunk(len(group)) if len(group) > 1 else [maps]
+                made |= {member: member.turn.inverse()(part) for member, part in zip(group, parts, strict=True)}
+            yield from (made[member] for member in members[first : first + room])
 
     def _trunk(self, copies: Tensor) -> Tensor:
         height, width = copies.shape[-2:]
@@ -100,6 +91,8 @@ class DenseTIPool(nn.Module):
             extra = [(side + self.stride - 1) // self.stride * self.stride - side for side in (width, height)]
             copies = F.pad(copies, (0, extra[0], 0, extra[1]), "replicate")
         maps = fusion.run(fusion.layers_of(self.trunk), copies.contiguous())
+        if torch.compiler.is_exporting():
+            return maps.narrow(-2, 0, height).narrow(-1, 0, width)
         if not torch.is_tensor(maps) or maps.ndim != 4 or maps.shape[-2:] != copies.shape[-2:]:
             got = tuple(maps.shape) if torch.is_tensor(maps) else type(maps).__name__
             raise ValueError(

@@ -11,34 +11,46 @@ from torch import Tensor, nn
 
 from orbitpool.kernels.ops import conv_pool, linear_max
 
+FUSED_WORK = 5e7  # Multiply-adds below which preparing a convolution costs more than it saves.
 FUSED_ROWS = 96  # With fewer rows, repacking the linear layer's weights costs more than fusing saves.
 FUSED_COPIES = 255  # Winners are stored in a byte.
 FUSED_TAPS = 2**19  # Weights that fit in the cache beside an image; larger convolutions are torch's.
 
 
 def _unwatched(module: nn.Module) -> bool:
-    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
-    return not any(hooks) and "forward" not in module.__dict__
+    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return not hooked and "forward" not in module.__dict__
 
 
 def _are(layers: list[nn.Module], *kinds: type) -> bool:
     """Whether the list starts with exactly these classes."""
-    return len(layers) >= len(kinds) and all(
-        type(layer) is kind and _unwatched(layer) for layer, kind in zip(layers, kinds, strict=False)
-    )
+    first = layers[: len(kinds)]
+    return [type(layer) for layer in first] == list(kinds) and all(_unwatched(layer) for layer in first)
 
 
 def layers_of(trunk: nn.Module) -> list[nn.Module]:
-    if _are([trunk], nn.Sequential):
-        return [layer for child in trunk for layer in layers_of(child)]  # type: ignore[attr-defined]
+    if type(trunk) is nn.Sequential and _unwatched(trunk):
+        return [layer for child in trunk for layer in layers_of(child)]
     return [trunk]
+
+
+def eager() -> bool:
+    """False while torch traces or transforms the code, when tensors may have no memory to read."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active())
+
+
+def wants_channels_last(layers: list[nn.Module], images: Tensor) -> bool:
+    """Whether the caller chose that layout, for the images or for the first layer's weights."""
+    first = layers[0] if layers else None
+    weight = images if first is None or type(first) is nn.Conv2d else next(first.parameters(), images)
+    return any(t.ndim == 4 and not t.is_contiguous() and t.is_contiguous(memory_format=torch.channels_last) for t in (images, weight))
 
 
 def _kernel_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
     """What a fused kernel would return for these operands, or None where there is no kernel."""
     if x.device.type != "cpu" or weight.dtype != torch.float32 or len(weight) % 8 or not x.numel():
         return None
-    if torch.compiler.is_exporting() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+    if torch.compiler.is_exporting() or not (torch.compiler.is_compiling() or eager()):
         return None
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
     return dtype if dtype != torch.float16 and x.dtype in (torch.float32, dtype) else None
@@ -53,6 +65,10 @@ def _halves(pool: nn.Module) -> bool:
 def _convolve(conv: nn.Conv2d, rest: list[nn.Module], x: Tensor) -> tuple[Tensor, list[nn.Module]]:
     """Apply `conv` and whatever can be merged with it; also return the layers still to run."""
     weight, bias = conv.weight, conv.bias
+    if x.is_cpu or torch.is_autocast_enabled(x.device.type):
+        x = x.to(memory_format=torch.channels_last)
+    if torch.compiler.is_exporting() or x.numel() * weight.numel() < FUSED_WORK * conv.in_channels * conv.stride[0] ** 2:
+        return conv._conv_forward(x, weight, bias), rest
     if _are(rest, nn.BatchNorm2d) and not rest[0].training and rest[0].affine and rest[0].track_running_stats:
         norm, *rest = rest
         gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)  # type: ignore[operator]
@@ -69,20 +85,20 @@ def _convolve(conv: nn.Conv2d, rest: list[nn.Module], x: Tensor) -> tuple[Tensor
     if fits and weight.numel() <= FUSED_TAPS and (dtype := _kernel_dtype(x, weight)):
         bias = weight.new_zeros(len(weight)) if bias is None else bias
         return conv_pool(x.permute(0, 2, 3, 1), weight, bias, pad, dtype)[0].permute(0, 3, 1, 2), rest[2:]
-    if x.device.type == "cpu" or torch.is_autocast_enabled(x.device.type):
-        x = x.to(memory_format=torch.channels_last)
     y = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
     return (y.relu_(), rest[1:]) if _are(rest, nn.ReLU) else (y, rest)
 
 
-def run(layers: list[nn.Module], x: Tensor) -> Tensor:
-    layout = torch.contiguous_format if x.is_contiguous() else torch.channels_last
+def run(layers: list[nn.Module], x: Tensor, channels_last: bool = False) -> Tensor:
+    """`channels_last` says which layout to hand to layers that aren't torch's own."""
+    layout = torch.channels_last if channels_last else torch.contiguous_format
     while layers:
         layer, *layers = layers
-        if _are([layer], nn.Conv2d) and layer.padding_mode == "zeros" and x.ndim == 4:
-            x, layers = _convolve(layer, layers, x)  # type: ignore[arg-type]
+        if type(layer) is nn.Conv2d and _unwatched(layer) and layer.padding_mode == "zeros" and x.ndim == 4:
+            x, layers = _convolve(layer, layers, x)
             continue
-        if torch.is_tensor(x) and x.ndim == 4 and not type(layer).__module__.startswith(("torch.nn.", "orbitpool.")):
+        foreign = layer._modules or not type(layer).__module__.startswith(("torch.nn.", "orbitpool."))
+        if foreign and torch.is_tensor(x) and x.ndim == 4:
             x = x.contiguous(memory_format=layout)  # Someone else's layer may call `view`.
         x = layer(x)
     return x

@@ -4,7 +4,8 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from orbitpool.nn.ti_pool import TIPool, check_choice
+from orbitpool.errors import check_choice
+from orbitpool.nn.ti_pool import TIPool
 from orbitpool.transforms import TransformSet, rotations
 
 Pooling = Literal["features", "outputs", "augment"]

@@ -1,21 +1,18 @@
 """TI-pooling (Laptev, Savinov, Buhmann and Pollefeys, 2016): g_k(x) = max over φ in Φ of f_k(φ(x))."""
 
-from typing import Literal, get_args
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
+from orbitpool.errors import check_choice
 from orbitpool.nn import fusion
 from orbitpool.nn.chunks import copies_at_once
 from orbitpool.transforms import TransformSet
 from orbitpool.transforms.warps import Fill
 
 Reduce = Literal["max", "mean", "augment"]
-
-
-def check_choice(name: str, value: object, choices: object) -> None:
-    if value not in get_args(choices):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, get_args(choices)))}, not {value!r}.")
+TABLE_PIXELS = 2**18  # Over all members: 8 MB of table.
 
 
 class TIPool(nn.Module):
@@ -62,7 +59,7 @@ class TIPool(nn.Module):
         """(batch, channel, height, width) → (batch, feature)."""
         members = self.transforms.sample(self.sample) if self.training and self.sample else self.transforms
         if self.training and self.reduce == "augment":
-            return self._features(fusion.layers_of(self.trunk), members.one_each(images, fill=self.fill))
+            return _features_by_shape(fusion.layers_of(self.trunk), members.one_each(images, fill=self.fill), False)
         return self._pool(images, members, maximum=self.reduce == "max")[0]
 
     @torch.no_grad()
@@ -98,29 +95,46 @@ class TIPool(nn.Module):
     def _reduce(
         self, body: list[nn.Module], closing: list[nn.Module], images: Tensor, members: TransformSet, maximum: bool
     ) -> tuple[Tensor, Tensor]:
-        features = self._features(body, members(images, fill=self.fill), like=images)
-        features = features.unflatten(0, (len(members), images.shape[0]))
-        if maximum:
-            return fusion.closing_maximum(closing, features)
-        return features.mean(0), features.new_empty(0)
+        last = fusion.wants_channels_last(body, images)
+        if _tabulated(images, members):
+            from orbitpool.kernels.copies import stacked_copies
 
-    def _features(self, layers: list[nn.Module], copies: list[Tensor], like: Tensor | None = None) -> Tensor:
-        """The trunk's output for all copies, in order. Copies of one shape share one call."""
-        by_shape: dict[tuple[int, ...], list[int]] = {}
-        for index, copy in enumerate(copies):
-            by_shape.setdefault(tuple(copy.shape[2:]), []).append(index)
-        last = like is not None and not like.is_contiguous() and like.is_contiguous(memory_format=torch.channels_last)
-        parts = {}
-        for indices in by_shape.values():
-            batch = torch.cat([copies[index] for index in indices])
-            output = fusion.run(layers, batch.contiguous(memory_format=torch.channels_last) if last else batch.contiguous())
-            if not torch.is_tensor(output) or output.ndim != 2 or output.shape[0] != batch.shape[0]:
-                got = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
-                raise ValueError(
-                    f"TIPool needs one vector an image, but the trunk turned {tuple(batch.shape)} into {got}. "
-                    "End it with Flatten or global pooling; for feature maps use DenseTIPool."
-                )
-            if len(by_shape) == 1:
-                return output
-            parts.update(zip(indices, output.chunk(len(indices)), strict=True))
-        return torch.cat([parts[index] for index in range(len(copies))])
+            convolved = bool(body) and type(body[0]) is nn.Conv2d
+            features = _features(body, stacked_copies(images, members, self.fill, last or convolved), last)
+        else:
+            features = _features_by_shape(body, members(images, fill=self.fill), last)
+        features = features.view(len(members), images.shape[0], features.shape[1])
+        return fusion.closing_maximum(closing, features) if maximum else (features.mean(0), features.new_empty(0))
+
+
+def _tabulated(images: Tensor, members: TransformSet) -> bool:
+    """Whether the one-pass kernel can make these copies."""
+    if not (images.is_cpu and fusion.eager() and images.dtype == torch.float32 and members.built_in):
+        return False
+    height, width = images.shape[2:]
+    return height == width and not images.requires_grad and 1 < len(members) <= TABLE_PIXELS // max(1, height * width)
+
+
+def _features(layers: list[nn.Module], batch: Tensor, channels_last: bool) -> Tensor:
+    output = fusion.run(layers, batch, channels_last)
+    if not torch.is_tensor(output) or output.ndim != 2 or output.shape[0] != batch.shape[0]:
+        got = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
+        raise ValueError(
+            f"TIPool needs one vector an image, but the trunk turned {tuple(batch.shape)} into {got}. "
+            "End it with Flatten or global pooling; for feature maps use DenseTIPool."
+        )
+    return output
+
+
+def _features_by_shape(layers: list[nn.Module], copies: list[Tensor], channels_last: bool) -> Tensor:
+    """The trunk's output for all copies, in order. Copies of one shape share one call."""
+    by_shape: dict[tuple[int, ...], list[int]] = {}
+    for index, copy in enumerate(copies):
+        by_shape.setdefault(tuple(copy.shape[2:]), []).append(index)
+    parts, layout = {}, torch.channels_last if channels_last else torch.contiguous_format
+    for indices in by_shape.values():
+        output = _features(layers, torch.cat([copies[index] for index in indices]).contiguous(memory_format=layout), channels_last)
+        if len(by_shape) == 1:
+            return output
+        parts.update(zip(indices, output.unflatten(0, (len(indices), -1)), strict=True))
+    return torch.cat([parts[index] for index in range(len(copies))])

@@ -29,18 +29,22 @@ def angle_gap(transforms: TransformSet) -> float:
 class Jitter:
     """How far each change goes. Lengths are fractions of the side; intensities, of the standard deviation."""
 
-    zoom: float = 0.12
-    stretch: float = 0.1
-    shift: float = 0.06
-    elastic: float = 0.02
-    light: float = 0.15
-    focus: float = 0.7
+    zoom: float = 0.0
+    stretch: float = 0.0
+    shift: float = 0.0
+    elastic: float = 0.0
+    light: float = 0.0
+    focus: float = 0.6
+
+    def scaled(self, factor: float) -> "Jitter":
+        """Weaker or stronger, except in sharpness, which must always cover resampling's blur."""
+        return Jitter(**{name: value * factor for name, value in vars(self).items()} | {"focus": self.focus})
 
 
 class Augmenter:
     """A random member of Φ, any angle between Φ's own, and some jitter, all in one resampling."""
 
-    def __init__(self, transforms: TransformSet, jitter: Jitter, fill: Fill) -> None:
+    def __init__(self, transforms: TransformSet, jitter: Jitter, fill: Fill, device: torch.device) -> None:
         self.jitter, self.fill, self.gap = jitter, fill, math.radians(angle_gap(transforms))
         rows = []
         for member in transforms:
@@ -48,13 +52,17 @@ class Augmenter:
             shift = sum(warp.right for warp in warps), sum(warp.down for warp in warps)
             mirror = -1 if member.turn.mirror else 1
             rows.append([math.radians(member.angle), mirror, math.prod(warp.scale for warp in warps), *shift])
-        self.poses = torch.tensor(rows)
+        self.poses = torch.tensor(rows, dtype=torch.float32, device=device)
         self.customs = [tuple(step for step in member.steps if isinstance(step, Custom)) for member in transforms]
 
-    def sources(self, drawn: Tensor, size: int, like: Tensor) -> Tensor:
+    def draw(self, count: int) -> Tensor:
+        """A random member's index for each image."""
+        return torch.randint(len(self.poses), (count,), device=self.poses.device)
+
+    def sources(self, drawn: Tensor, size: int) -> Tensor:
         """(batch, size, size, 2): where each pixel comes from, in pixels from the centre."""
-        count, jitter = len(drawn), self.jitter
-        angle, mirror, scale, right, down = self.poses[drawn].to(like.device).T[..., None, None]
+        count, jitter, like = len(drawn), self.jitter, self.poses
+        angle, mirror, scale, right, down = self.poses[drawn].T[..., None, None]
         noise = uniform(1, 6, count, 1, 1, like=like)
         angle, scale = angle + noise[0] * self.gap / 2, scale * (noise[1] * jitter.zoom).exp()
         cos, sin = angle.cos() / scale, angle.sin() / scale
@@ -66,7 +74,7 @@ class Augmenter:
         if jitter.elastic:
             knots = torch.randn(count, 2, 5, 5, device=like.device) * (jitter.elastic * size)
             spread = F.interpolate(torch.eye(5, device=like.device)[None, None], (size, 5), mode="bicubic")[0, 0]
-            where += spread @ knots @ spread.T
+            where += spread @ (knots - knots[..., 1:4, 1:4].mean((2, 3), keepdim=True)) @ spread.T
         return where.permute(0, 2, 3, 1)
 
     def relight(self, images: Tensor) -> Tensor:
@@ -82,10 +90,9 @@ class Augmenter:
 
     def __call__(self, images: Tensor) -> Tensor:
         """Square, standardised images in; the same shape out."""
-        size, drawn = images.shape[-1], torch.randint(len(self.poses), (len(images),))
-        images = resample(images, self.sources(drawn, size, images) * (2 / size), self.fill)
-        for index in drawn.unique().tolist():
-            if steps := self.customs[index]:
-                chosen = (drawn == index).to(images.device)
+        size, drawn = images.shape[-1], self.draw(len(images))
+        images = resample(images, self.sources(drawn, size) * (2 / size), self.fill)
+        for index, steps in enumerate(self.customs):
+            if steps and (chosen := drawn == index).any():
                 images[chosen] = apply_steps(images[chosen], steps, self.fill)
         return self.relight(images)

@@ -8,53 +8,56 @@ from torch import Tensor
 from orbitpool.training.augment import Augmenter
 from orbitpool.transforms.warps import resample
 
-UNLABELLED = 255
 CENTRES = 20_000  # Candidate crop centres kept for each class of each image.
 
 
-def _reflected(centre: int, reach: int, length: int, device: torch.device) -> Tensor:
-    folded = torch.arange(centre - reach, centre + reach, device=device) % (2 * length)
-    return torch.minimum(folded, 2 * length - 1 - folded)
+def _window(array: Tensor, y: int, x: int, reach: int) -> Tensor:
+    """The square around (y, x) of the last two axes, with the array reflected beyond its edges."""
+    for axis, centre in (-2, y), (-1, x):
+        length = array.shape[axis]
+        if reach <= centre <= length - reach:
+            array = array.narrow(axis, centre - reach, 2 * reach)
+        else:
+            folded = torch.arange(centre - reach, centre + reach, device=array.device) % (2 * length)
+            folded = torch.minimum(folded, 2 * length - 1 - folded)
+            array = array[..., folded, :] if axis == -2 else array.gather(-1, folded.expand(*array.shape[:-1], -1))
+    return array
 
 
 class Crops:
-    """Each crop surrounds a labelled pixel: of a class chosen evenly for a share `balance`, else any.
+    """Images are standardised (channel, height, width); labels are (height, width) class numbers in bytes."""
 
-    So a rare class, or a few strokes, appear in every batch.
-    """
-
-    def __init__(
-        self, images: list[Tensor], labels: list[Tensor], classes: int, augment: Augmenter, *, balance: float, weight: float
-    ) -> None:
-        """Images are standardised (channel, height, width); labels are uint8 (height, width)."""
-        self.images, self.labels, self.classes, self.augment = images, labels, classes, augment
+    def __init__(self, images: list[Tensor], labels: list[Tensor], classes: int) -> None:
+        self.images, self.labels, self.classes = images, labels, classes
         self.centres: list[Tensor] = []
         counts = torch.zeros(len(images), classes)
         for index, label in enumerate(labels):
             for value in range(classes):
                 found = (label.cpu().flatten() == value).nonzero()[:, 0]
                 counts[index, value] = len(found)
-                self.centres.append(found[torch.randint(max(1, len(found)), (min(len(found), CENTRES),))])
-        counts *= counts.sum(1, keepdim=True).clamp(min=1) ** (weight - 1)  # Large images count less than in full.
+                self.centres.append(found[torch.randperm(len(found))[:CENTRES]])
+        counts /= counts.sum(1, keepdim=True).clamp(min=1).sqrt()  # One large image must not drown the others.
         even = counts / counts.sum(0).clamp(min=1e-9)
-        self.chances = ((1 - balance) * counts / counts.sum() + balance * even / even.sum()).flatten()
+        self.natural, self.even = (counts / counts.sum()).flatten(), (even / even.sum()).flatten()
 
-    def draw(self, count: int, size: int) -> tuple[Tensor, Tensor]:
-        """(count, channel, size, size) images, and (count, class, size, size) targets: zero where unlabelled."""
-        device = self.images[0].device
-        drawn = torch.randint(len(self.augment.poses), (count,))
-        where = self.augment.sources(drawn, size, self.images[0])
+    def draw(self, count: int, size: int, augment: Augmenter, *, balance: float) -> tuple[Tensor, Tensor]:
+        """(count, channel, size, size) images, and (count, class, size, size) targets: zero where unlabelled.
+
+        Each crop holds a labelled pixel, so that a few strokes are enough. For a share `balance` of the crops
+        its class is chosen evenly, so that a rare class is seen in most batches.
+        """
+        where = augment.sources(augment.draw(count), size)
         reach = math.ceil(float(where.abs().max())) + 1
-        images, labels = [], []
+        sources = torch.multinomial(self.natural.lerp(self.even, balance), count, replacement=True).tolist()
         offsets = torch.randint(-(size // 3), size // 3 + 1, (count, 2)).tolist()
-        for source, (down, right) in zip(torch.multinomial(self.chances, count, True).tolist(), offsets, strict=True):
-            image, label, centres = self.images[source // self.classes], self.labels[source // self.classes], self.centres[source]
-            y, x = divmod(int(centres[int(torch.randint(len(centres), ()))]), label.shape[1])
-            rows = _reflected(y + down, reach, label.shape[0], device)
-            columns = _reflected(x + right, reach, label.shape[1], device)
-            images.append(image.index_select(1, rows).gather(2, columns.expand(len(image), 2 * reach, -1)))
-            labels.append(label.index_select(0, rows).gather(1, columns.expand(2 * reach, -1)))
-        targets = torch.stack(labels)[:, None] == torch.arange(self.classes, device=device, dtype=torch.uint8)[:, None, None]
-        both = resample(torch.cat([torch.stack(images).float(), targets], dim=1), where / reach, "reflect")
+        images, labels = [], []
+        for source, (down, right), pick in zip(sources, offsets, torch.rand(count).tolist(), strict=True):
+            label, centres = self.labels[source // self.classes], self.centres[source]
+            y, x = divmod(int(centres[int(pick * len(centres))]), label.shape[1])
+            images.append(_window(self.images[source // self.classes], y + down, x + right, reach))
+            labels.append(_window(label, y + down, x + right, reach))
+        values = torch.arange(self.classes, device=where.device, dtype=torch.uint8)[:, None, None]
+        targets = torch.stack(labels).to(where.device)[:, None] == values
+        both = resample(torch.cat([torch.stack(images).to(where), targets], dim=1), where / reach, "reflect")
         pixels, targets = both.split([len(images[0]), self.classes], dim=1)
-        return self.augment.relight(pixels), targets
+        return augment.relight(pixels), targets

@@ -1,6 +1,6 @@
 """Where to compute, and in what precision."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 import torch
@@ -41,10 +41,25 @@ def full_precision(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Make the block repeat for one seed, and leave the caller's random state as it was."""
-    devices = [] if device.type == "cpu" else range(torch.accelerator.device_count())
+def seeded(seed: int, device: torch.device) -> Iterator[Callable[[int], None]]:
+    """Make the block repeat for one seed, and leave the caller's random state as it was.
+
+    Yields the function that seeds it again.
+    """
+
+    def reseed(seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            torch.get_device_module(device).manual_seed(seed)
+
     repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+    devices = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(devices, device_type=device.type), repeatable, torch.enable_grad():
-        (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
-        yield
+        reseed(seed)
+        yield reseed
+
+
+def resident(data: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """The data on the device if they take under a third of its free memory; else where they are."""
+    room = torch.cuda.mem_get_info(device)[0] / 3 if device.type == "cuda" else 2**30
+    return data.to(device) if data.nbytes < room else data

@@ -5,13 +5,13 @@ from numbers import Integral
 
 from orbitpool.errors import InputError
 from orbitpool.transforms.members import Custom, ImageFunction, Member, Turn, Warp
-from orbitpool.transforms.sets import TransformSet
+from orbitpool.transforms.sets import MAX_MEMBERS, TransformSet
 
 
 def rotations(count: int, *, max_angle: float | None = None) -> TransformSet:
     """`count` evenly spaced rotations: of the full circle, or from −`max_angle` to +`max_angle` degrees."""
-    if not isinstance(count, Integral) or count < 1:
-        raise InputError(f"The number of rotations must be a whole number from 1 up, not {count!r}.")
+    if not isinstance(count, Integral) or not 1 <= count <= MAX_MEMBERS:
+        raise InputError(f"The number of rotations must be a whole number from 1 to {MAX_MEMBERS:,}, not {count!r}.")
     if max_angle is None:
         angles, name = [360 * k / count for k in range(count)], f"rotations({count})"
     elif 0 < max_angle <= 180:

@@ -28,16 +28,21 @@ def _weights(length: int, size: int, scale: float, reflect: bool) -> np.ndarray:
     return matrix
 
 
-def frame(images: Tensor, size: int, span: int, fill: Fill) -> Tensor:
-    """Scale (..., height, width) until its longer side is `span`, and centre it in `size` × `size`.
+def rescale(images: Tensor, size: int | tuple[int, int], scale: float, fill: Fill) -> Tensor:
+    """Magnify (..., height, width) about its centre into a frame of `size`.
 
     Around it goes the median of its border, or its reflection.
     """
     height, width = images.shape[-2:]
-    if height == width == size == span:
+    frame = (size, size) if isinstance(size, int) else size
+    if (height, width) == frame and scale == 1:
         return images
-    scale = span / max(height, width)
-    rows, columns = (images.new_tensor(_weights(side, size, scale, fill == "reflect")) for side in (height, width))
+    rows, columns = (
+        torch.from_numpy(_weights(side, room, scale, fill == "reflect")).to(images, non_blocking=True)
+        for side, room in zip((height, width), frame, strict=True)
+    )
+    if fill == "reflect":
+        return rows @ (images @ columns.T)
     edge = border(images)
     background = torch.topk(edge, edge.shape[-1] // 2).values[..., -1, None, None]
-    return rows @ (images - background) @ columns.T + background
+    return rows @ ((images - background) @ columns.T) + background

@@ -8,8 +8,11 @@ from typing import overload
 import torch
 from torch import Tensor
 
-from orbitpool.transforms.members import ALL_TURNS, Member, Turn, Warp
+from orbitpool.errors import InputError
+from orbitpool.transforms.members import ALL_TURNS, Custom, Member, Turn, Warp
 from orbitpool.transforms.warps import Fill, apply_steps, warp_each
+
+MAX_MEMBERS = 4096
 
 
 class TransformSet:
@@ -21,9 +24,11 @@ class TransformSet:
 
     def __init__(self, members: Iterable[Member], name: str | None = None) -> None:
         self.members = tuple(dict.fromkeys(members))
-        if not self.members:
-            raise ValueError("A transformation set needs at least one member.")
+        if not 0 < len(self.members) <= MAX_MEMBERS:
+            raise InputError(f"A transformation set needs from 1 to {MAX_MEMBERS:,} members; {name or 'this'} has {'more' if self.members else 'none'}.")
         self.name = name
+        self._hash = hash(tuple((member.turn, member.angle) for member in self))
+        self.built_in = not any(isinstance(step, Custom) for member in self for step in member.steps)
         self._plan()
 
     def __len__(self) -> int:
@@ -42,13 +47,15 @@ class TransformSet:
     def __mul__(self, other: TransformSet) -> TransformSet:
         if not isinstance(other, TransformSet):
             return NotImplemented
+        if len(self) * len(other) > 16 * MAX_MEMBERS:
+            raise InputError(f"{self} * {other} would have more than the limit of {MAX_MEMBERS:,} members.")
         return TransformSet((a.after(b) for b in other for a in self), f"{self} * {other}")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TransformSet) and self.members == other.members
 
     def __hash__(self) -> int:
-        return hash(self.members)
+        return self._hash
 
     def __repr__(self) -> str:
         return self.name or "{" + ", ".join(map(str, self.members)) + "}"

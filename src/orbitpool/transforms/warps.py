@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -28,7 +28,7 @@ def positions(height: int, width: int, dtype: torch.dtype, device: torch.device)
     return x[None, :], y[:, None]
 
 
-def _grid(warps: tuple[Warp, ...], height: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+def sampling_grid(warps: tuple[Any, ...], height: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Where each warp takes each pixel from: (1, warp × height, width, 2), for `grid_sample`."""
     x, y = positions(height, width, dtype, device)
     rows = [
@@ -42,7 +42,7 @@ def _grid(warps: tuple[Warp, ...], height: int, width: int, dtype: torch.dtype, 
 
 
 # Outside inference mode, so that a grid made for a prediction can serve a later backward pass.
-_cached_grid = lru_cache(maxsize=16)(torch.inference_mode(False)(_grid))
+_cached_grid = lru_cache(maxsize=16)(torch.inference_mode(False)(sampling_grid))
 
 
 def resample(images: Tensor, grid: Tensor, fill: Fill, mode: str = "bilinear") -> Tensor:
@@ -61,7 +61,7 @@ def warp_each(images: Tensor, warps: tuple[Warp, ...], fill: Fill) -> tuple[Tens
     height, width = images.shape[-2:]
     reusable = not torch.compiler.is_compiling() and len(warps) * height * width <= CACHED_PIXELS
     dtype = torch.promote_types(images.dtype, torch.float32)
-    grid = (_cached_grid if reusable else _grid)(warps, height, width, dtype, images.device)
+    grid = (_cached_grid if reusable else sampling_grid)(warps, height, width, dtype, images.device)
     return resample(images, grid, fill).split(height, dim=-2)
 
 

@@ -1,0 +1,44 @@
+"""The command. Each subcommand imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+import orbitpool
+from orbitpool.cli import demo, embed, evaluate, export, info, predict, report, train
+from orbitpool.cli.output import tell
+from orbitpool.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in demo.demo, train.train, predict.predict, evaluate.evaluate, report.report, embed.embed, export.export, info.info:
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(orbitpool.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False) -> None:
+    """Train image classifiers and segmenters whose answer doesn't change when the image is turned."""
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    tell(f"Warning: {message}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for stream in sys.stdout, sys.stderr:
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="orbitpool")
+        except (InputError, FloatingPointError) as error:
+            sys.exit(f"Error: {error}")
+        except OSError as error:
+            sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")

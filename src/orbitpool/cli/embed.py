@@ -1,0 +1,33 @@
+"""`orbitpool embed`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from orbitpool.cli import options as o
+from orbitpool.errors import InputError
+
+
+def embed(
+    model: o.Model,
+    inputs: o.Inputs,
+    output: Annotated[Path, Option("--output", "-o", help="The CSV to write.")],
+    channels: o.Channels = None,
+    channel_axis: o.ChannelAxis = None,
+    projection: o.Projection = None,
+    each_slice: o.EachSlice = False,
+    device: o.Device = "auto",
+    resume: o.Resume = False,
+    force: o.Force = False,
+) -> None:
+    """Write a classifier's invariant features, for clustering and search."""
+    o.check_output(output, force, model, *inputs)
+    import orbitpool as op
+
+    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection))
+    if isinstance(fitted, op.TIPoolSegmenter):
+        raise InputError(f"{model} is a segmenter; only a classifier has one vector an image.")
+    images = o.unlabelled(fitted, inputs, each_slice)
+    with o.fellow_processes(device) as fitted.device:
+        o.finish(output, len(images), op.embed_to_csv(fitted, images, output, resume=resume))

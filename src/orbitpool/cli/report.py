@@ -1,0 +1,30 @@
+"""`orbitpool report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from orbitpool.cli import options as o
+from orbitpool.cli.output import show
+
+
+def report(
+    model: o.Model,
+    data: o.Data,
+    output: Annotated[Path, Option("--output", "-o", help="The page to write.")] = Path("report.html"),
+    masks: o.Masks = None,
+    channels: o.Channels = None,
+    channel_axis: o.ChannelAxis = None,
+    projection: o.Projection = None,
+    each_slice: o.EachSlice = False,
+    device: o.Device = "auto",
+    force: o.Force = False,
+) -> None:
+    """Write one self-contained HTML page on how a model does on labelled images."""
+    o.check_output(output, force, model, data)
+    from orbitpool.report import write_report
+
+    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection))
+    write_report(fitted, *o.labelled(fitted, data, masks, "test", each_slice)[:2], output, title=f"{model.name} on {data.absolute().name}")
+    show(f"Wrote {output}")

@@ -1,0 +1,112 @@
+"""`orbitpool train`."""
+
+import shutil
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from orbitpool.cli import options as o
+from orbitpool.cli.output import show, table, tell
+from orbitpool.errors import InputError
+
+CODES = {"quick": 200, "standard": 800, "thorough": 1600}
+
+
+class Effort(StrEnum):
+    quick = "quick"
+    standard = "standard"
+    thorough = "thorough"
+
+
+class Regions(StrEnum):
+    rings = "rings"
+    average = "average"
+    learned = "learned"
+
+
+def _refuse_unused(kind: str, given: dict[str, Any]) -> None:
+    if unused := [option for option, value in given.items() if value]:
+        raise InputError(f"{unused[0]} doesn't apply to {kind}.")
+
+
+def train(
+    data: o.Data,
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")] = Path("model.safetensors"),
+    masks: o.Masks = None,
+    rotations: Annotated[int, Option(help="How many angles to pool over; 1 for none.")] = 4,
+    max_angle: Annotated[float | None, Option(help="Spread the angles from minus to plus this, not all round.")] = None,
+    flips: Annotated[bool, Option(help="Also pool over the mirror image. Wrong for handed objects.")] = True,
+    scales: Annotated[str | None, Option(help="Magnifications to pool over, such as 0.7,1,1.4.")] = None,
+    backbone: Annotated[str, Option(help="auto (pretrained), compact (no download), paper, patches or a timm name.")] = "auto",
+    effort: Annotated[Effort, Option(help="How much work to do.")] = Effort.standard,
+    finetune: Annotated[bool, Option(help="Train pretrained weights further.")] = True,
+    regions: Annotated[Regions | None, Option(help="How a pretrained trunk is pooled over space.  [default: rings]")] = None,
+    codes: Annotated[int | None, Option(help="The dictionary's size for --backbone patches.")] = None,
+    image_size: Annotated[int | None, Option(help="The side, in pixels, that a classifier works at.")] = None,
+    folds: Annotated[int | None, Option(help="Also cross-validate a classifier with this many folds.")] = None,
+    unlabelled: Annotated[str | None, Option(help="The mask value, or R,G,B, of pixels to leave out.")] = None,
+    threshold: Annotated[float | None, Option(help="Take mask values from this up as foreground.")] = None,
+    channels: o.Channels = None,
+    channel_axis: o.ChannelAxis = None,
+    projection: o.Projection = None,
+    each_slice: o.EachSlice = False,
+    seed: Annotated[int, Option(min=0, max=2**31 - 1, help="The same seed gives the same model on one machine.")] = 0,
+    device: o.Device = "auto",
+    resume: o.Resume = False,
+    force: o.Force = False,
+) -> None:
+    """Train a classifier, or with --masks a segmenter."""
+    o.check_output(output, force, data)
+    if not data.exists():
+        raise InputError(f"Can't read {data}: there is no such file or folder.")
+    import numpy as np
+
+    import orbitpool as op
+    from orbitpool.training.run import processes, rank
+
+    transforms = op.rotations(rotations, max_angle=max_angle)
+    transforms = transforms * op.flips() if flips else transforms
+    transforms = transforms * op.scales(*o.numbers(scales, float, "--scales")) if scales else transforms
+    settings = o.reading(channels, channel_axis, projection) | {"transforms": transforms, "random_state": seed, "verbose": True}
+    for_masks = {"--unlabelled": unlabelled, "--threshold": threshold}
+    for_trunks = {"--regions": regions, "--no-finetune": not finetune}
+    model: Any
+    if masks is not None:
+        others = {"--folds": folds, "--codes": codes, "--image-size": image_size, "--projection": projection}
+        _refuse_unused("a segmenter", for_trunks | others | {"--backbone": backbone not in ("auto", "compact")})
+        skipped: Any = unlabelled and o.numbers(unlabelled, float, "--unlabelled")
+        model = op.TIPoolSegmenter(effort=effort.value, unlabelled=skipped, threshold=threshold, **settings)
+    elif backbone == "patches":
+        _refuse_unused("--backbone patches", for_masks | for_trunks | {"--regions": regions not in (None, "learned")})
+        model = op.RegionPoolClassifier(CODES[effort] if codes is None else codes, image_size=image_size, **settings)
+    else:
+        _refuse_unused(f"--backbone {backbone}", for_masks | {"--codes": codes} | (for_trunks if backbone in ("compact", "paper") else {}))
+        settings |= {"finetune": finetune, "regions": (regions or Regions.rings).value, "image_size": image_size}
+        model = op.TIPoolClassifier(backbone=backbone, effort=effort.value, **settings)
+
+    images, labels, groups = o.labelled(model, data, masks, "train", each_slice)
+    if masks is None:
+        names, counts = np.unique(labels, return_counts=True)
+        show(f"{len(labels)} images in {len(names)} classes:\n" + table([(f"  {n}", c) for n, c in zip(names, counts, strict=True)]))
+    else:
+        show(f"{len(images)} images with masks")
+    tell(f"Pooling over {transforms}: {len(transforms)} copies of each image")
+    checkpoints = output.with_name(f".{output.name}.checkpoints")
+    if not resume:
+        shutil.rmtree(checkpoints, ignore_errors=True)
+    with o.fellow_processes(device) as model.device:
+        if folds is not None:
+            _refuse_unused("several processes", {"--folds": processes() > 1})
+            show(f"Cross-validated accuracy: {op.cross_validate(model, images, labels, folds=folds, groups=groups)}")
+        model.fit(images, labels, checkpoints=checkpoints, **{"groups": groups} if masks is None else {})
+        if not rank():
+            model.save(output)
+            shutil.rmtree(checkpoints, ignore_errors=True)
+    if masks is None:
+        show(f"Held-out accuracy: {model.estimate_ or 'not measured, since there are too few images or groups to spare'}")
+    else:
+        shares = np.array(model.fitted_.counts) / sum(model.fitted_.counts)
+        show(table([("mask value", "pixels"), *((value, f"{share:.1%}") for value, share in zip(model.classes_.tolist(), shares, strict=True))]))
+    show(f"Wrote {output}")

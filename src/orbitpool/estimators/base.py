@@ -1,0 +1,169 @@
+"""What every estimator shares: taking images in, starting a run, saving and restoring."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import nn
+
+import orbitpool
+from orbitpool.errors import InputError, check_choice
+from orbitpool.io.atomic import PathLike
+from orbitpool.io.model_file import Header, write_model
+from orbitpool.io.pixels import PixelFormat
+from orbitpool.io.sources import Images, Projection
+from orbitpool.training.devices import full_precision, pick_device, seeded
+from orbitpool.training.run import Run, processes, rank
+from orbitpool.transforms import TransformSet, flips, rotations
+from orbitpool.transforms.records import to_record
+
+READING = "channels", "channel_axis", "projection", "image_shape", "tile_size"  # These may change after a fit.
+LOCAL = "device", "verbose", "n_jobs", "memory"  # Settings of the machine at hand, not of the model.
+
+
+class Provenance(BaseModel):
+    seed: int
+    images: int
+    processes: int
+    versions: dict[str, str]
+
+
+class Fitted(BaseModel):
+    """What an estimator learned, apart from the network's tensors."""
+
+    pixels: PixelFormat
+    provenance: Provenance
+    shape: tuple[int, int] | None
+    """The training images' height and width, if they all had the same."""
+    curve: list[float] = []
+
+
+def default_transforms(given: TransformSet | None) -> TransformSet:
+    if given is not None and not isinstance(given, TransformSet):
+        raise InputError(f"transforms must be a set such as rotations(8) * flips(), not {given!r}.")
+    return rotations(4) * flips() if given is None else given
+
+
+def _plain(value: Any) -> Any:
+    """A constructor argument as JSON."""
+    if isinstance(value, TransformSet):
+        return {"transforms": to_record(value)}
+    if isinstance(value, nn.Module):
+        return {"module": type(value).__name__}
+    if isinstance(value, np.random.RandomState):
+        return None  # The seed drawn from it is in the provenance.
+    return np.asarray(value).tolist() if isinstance(value, np.generic | np.ndarray | tuple | list | range) else value
+
+
+class Estimator(BaseEstimator):
+    """A fitted estimator is its settings, `fitted_`, and `network_`, which `_network` builds from those two."""
+
+    kind: ClassVar[Any]
+    Learned: ClassVar[type[Fitted]]
+    fitted_: Any
+    network_: Any
+    channels: Any
+    channel_axis: int | str | None
+    device: str
+    random_state: Any
+    verbose: bool
+
+    def _network(self) -> nn.Module:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.input_tags.two_d_array = getattr(self, "image_shape", None) is not None
+        return tags
+
+    def _images(self, X: Any, *, fitting: bool = False) -> Images:
+        if not fitting:
+            check_is_fitted(self)
+        if isinstance(X, Images):
+            return X
+        shape, projection = getattr(self, "image_shape", None), getattr(self, "projection", None)
+        check_choice("projection", projection or "max", Projection)
+        if shape is not None and _is_table(X):
+            X = validate_data(self, X, reset=fitting)
+            try:
+                X = X.reshape(len(X), *shape)
+            except ValueError:
+                raise InputError(f"Rows of {X.shape[1]} values aren't images of image_shape={shape}.") from None
+        return Images(X, channels=self.channels, channel_axis=self.channel_axis, projection=projection, keep=fitting)
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in self.get_params(deep=False).items() if name not in LOCAL}
+
+    @contextmanager
+    def _run(self, checkpoints: PathLike | None, *data: np.ndarray) -> Iterator[Run]:
+        """Seed everything for one fit. `data` identifies the training set to its checkpoints."""
+        given = self.random_state
+        seed = [int(given) if isinstance(given, int | np.integer) else int(check_random_state(given).randint(2**31))]
+        if processes() > 1:
+            torch.distributed.broadcast_object_list(seed)
+        digest = hashlib.blake2b(json.dumps([self._settings(), seed, orbitpool.__version__]).encode())
+        for array in data:
+            digest.update(array.tobytes())
+        folder = None if checkpoints is None else Path(checkpoints)
+        run = Run(seed[0], pick_device(self.device), self.verbose and not rank(), folder, digest.hexdigest())
+        with seeded(run.seed, run.device):
+            yield run
+        self._fitted_settings = self._settings()  # A later `set_params` must not change what is saved.
+
+    @staticmethod
+    def _provenance(run: Run, images: int) -> Provenance:
+        versions = {"orbitpool": orbitpool.__version__, "torch": torch.__version__, "python": platform.python_version()}
+        return Provenance(seed=run.seed, images=images, processes=processes(), versions=versions)
+
+    @contextmanager
+    def _predicting(self) -> Iterator[torch.device]:
+        device = pick_device(self.device)
+        if next(iter(self.network_.state_dict().values())).device.type != device.type:
+            self.network_.to(device)
+        with full_precision(device):
+            yield device
+
+    @contextmanager
+    def silenced(self) -> Iterator[None]:
+        """No progress bars within the block."""
+        verbose, self.verbose = self.verbose, False
+        try:
+            yield
+        finally:
+            self.verbose = verbose
+
+    def __getstate__(self) -> Any:
+        if hasattr(self, "network_"):
+            self.network_.cpu()  # So that the pickle opens without a GPU.
+        return super().__getstate__()
+
+    def save(self, path: PathLike) -> None:
+        """Write one safetensors file that `orbitpool.load` opens. An existing file is replaced atomically."""
+        check_is_fitted(self)
+        tensors = self.network_.state_dict()
+        write_model(path, self._header(), {key: value.cpu().contiguous().numpy() for key, value in tensors.items()})
+
+    def _header(self) -> Header:
+        return Header(kind=self.kind, settings=self._fitted_settings | self._changeable(), fitted=self.fitted_.model_dump(mode="json"))
+
+    def _changeable(self) -> dict[str, Any]:
+        return {name: value for name, value in self._settings().items() if name in READING}
+
+
+def _is_table(X: Any) -> bool:
+    """Whether X is anything but a sequence of images or paths."""
+    if hasattr(X, "ndim") or not isinstance(X, list | tuple):
+        array = X if hasattr(X, "ndim") else np.asarray(X)
+        return array.ndim == 2 or (array.ndim < 2 and np.asarray(array).dtype.kind not in "OU")
+    return not X or (isinstance(X[0], list | tuple | np.ndarray) and np.ndim(X[0]) == 1)

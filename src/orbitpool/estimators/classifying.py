@@ -1,0 +1,133 @@
+"""What the two classifiers share: labels in, probabilities and features out."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from sklearn.base import ClassifierMixin, TransformerMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+from torch import Tensor
+
+from orbitpool.errors import InputError
+from orbitpool.estimators.base import Estimator, Fitted
+from orbitpool.io.sources import Images, one_ahead
+from orbitpool.training.progress import progress
+from orbitpool.training.splits import wilson
+from orbitpool.training.survey import Framing, tensors
+from orbitpool.transforms import TransformSet
+
+BATCH_VALUES = 2**18
+
+
+class Estimate(BaseModel):
+    """Accuracy on images that had no part in training, with its 95% interval."""
+
+    accuracy: float
+    low: float
+    high: float
+    images: int
+
+    @classmethod
+    def of(cls, right: np.ndarray) -> "Estimate | None":
+        if not len(right):
+            return None
+        low, high = wilson(int(right.sum()), len(right))
+        return cls(accuracy=float(right.mean()), low=low, high=high, images=len(right))
+
+    def __str__(self) -> str:
+        return f"{self.accuracy:.1%} (95% interval {self.low:.1%} to {self.high:.1%}, {self.images} images)"
+
+
+class FittedFraming(Fitted):
+    framing: Framing
+
+
+class FittedClassifier(FittedFraming):
+    classes: list[str] | list[bool] | list[int] | list[float]
+    dtype: str
+    counts: list[int]
+    features: int
+    estimate: Estimate | None = None
+
+
+class FramedEstimator(TransformerMixin, Estimator):
+    """An estimator whose network takes framed images and has `features`."""
+
+    def _framed(self, images: Images, indices: range, failed: dict[int, str] | None) -> Iterator[Tensor]:
+        waiting: list[Tensor] = []
+        values = 0
+        for batch in tensors(images, self.fitted_.pixels, indices, failed):
+            waiting.append(self.fitted_.framing(batch))
+            if (values := values + waiting[-1].numel()) >= BATCH_VALUES:
+                yield torch.cat(waiting)
+                waiting, values = [], 0
+        if waiting:
+            yield torch.cat(waiting)
+
+    def _apply(
+        self, X: Any, function: Callable[[Tensor], Tensor], indices: range | None = None, failed: dict[int, str] | None = None
+    ) -> np.ndarray:
+        """`function` of the framed images, while the next batch is decoded."""
+        images, parts = self._images(X), []
+        indices = range(len(images)) if indices is None else indices
+        batches = self._framed(images, indices, failed)
+        with self._predicting() as device, progress("Predicting", len(indices), show=self.verbose) as advance:
+            for batch in one_ahead(batches) if len(indices) > 32 and not isinstance(images.items, np.ndarray) else batches:
+                parts.append(function(batch.to(device)).cpu().numpy())
+                advance(len(batch))
+        return np.concatenate(parts) if parts else np.empty(0)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(image, feature): the pooled features that the head sees, for clustering and search."""
+        return self._apply(X, lambda batch: self.network_.features(batch))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+class ImageClassifier(ClassifierMixin, FramedEstimator):
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.array(self.fitted_.classes, self.fitted_.dtype)
+
+    @property
+    def estimate_(self) -> Estimate | None:
+        """Held-out accuracy, or None if no image could be spared."""
+        return self.fitted_.estimate
+
+    @property
+    def transforms_(self) -> TransformSet:
+        """The set Φ that the model pools over."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _encode(y: Any, count: int) -> tuple[np.ndarray, dict[str, Any]]:
+        """Each image's class as a number, and the fields of `FittedClassifier` that describe the classes."""
+        if y is None:
+            raise InputError("A classifier requires y to be passed, but the target y is None.")
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Few images a class is normal here.
+            check_classification_targets(y)
+        if len(y) != count:
+            raise InputError(f"There are {count} images but {len(y)} labels.")
+        classes, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
+        if len(classes) < 2:
+            raise InputError(f"Training needs at least two classes, but there is only one class: {classes[0]}.")
+        return labels, {"classes": classes.tolist(), "dtype": classes.dtype.str, "counts": counts.tolist()}
+
+    def _probabilities(self, framed: Tensor) -> Tensor:
+        return self.network_(framed).cpu().double().softmax(1)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(image, class), in the order of `classes_`."""
+        return self._apply(X, self._probabilities)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]

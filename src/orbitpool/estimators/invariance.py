@@ -1,0 +1,79 @@
+"""Measure how much an answer changes when the image does."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from orbitpool.estimators.segmenter import TIPoolSegmenter
+from orbitpool.io.sources import Images
+from orbitpool.training.devices import full_precision
+from orbitpool.transforms import Member, TransformSet
+from orbitpool.transforms.warps import Fill, positions
+
+
+def _map_change(before: Tensor, after: Tensor, member: Member) -> float:
+    """Between `member` of one map and the other. Off the grid, only the disc that every angle keeps is compared."""
+    difference = (TransformSet([member])(before, fill="reflect")[0] - after).abs()
+    if member.exact:
+        return float(difference.max())
+    x, y = positions(*after.shape[-2:], torch.float32, after.device)
+    return float(difference[..., torch.hypot(x, y) < min(after.shape[-2:]) / 2].max())
+
+
+def _module_change(module: nn.Module, images: Tensor, transforms: TransformSet) -> float:
+    modes = {part: part.training for part in module.modules()}
+    try:
+        with full_precision(images.device):
+            before, changes = module.eval()(images), []
+            for member in transforms:
+                after = module(TransformSet([member])(images, fill="reflect" if before.ndim == 4 else "background")[0])
+                changes.append(_map_change(before, after, member) if after.ndim == 4 else float((after - before).abs().max()))
+    finally:
+        for part, training in modes.items():
+            part.training = training
+    return float(np.max(changes))
+
+
+def probabilities_under(model: Any, X: Any, transforms: TransformSet) -> list[list[np.ndarray]]:
+    """For each image, the estimator's probabilities for the image itself and then for each copy."""
+    segmenting = isinstance(model, TIPoolSegmenter)
+    images, fitted = model._images(X), model.fitted_
+    images = images.each_slice() if segmenting else images
+    fill: Fill = "reflect" if segmenting else fitted.framing.fill
+    results = []
+    for index, image in images.read():
+        raw = torch.from_numpy(fitted.pixels.conform(image, images.name(index))).permute(2, 0, 1)[None]
+        copies = Images([copy[0].permute(1, 2, 0).numpy() for copy in (raw, *transforms(raw, fill=fill))])
+        with model.silenced():
+            results.append(list(model.predict_proba(copies)))
+    return results
+
+
+def invariance_error(model: Any, images: Any, transforms: TransformSet | None = None) -> float:
+    """The largest change in any output of `model`, over the images and the members of `transforms`.
+
+    Parameters
+    ----------
+    model
+        A fitted estimator, whose outputs are its probabilities; or a torch module, which is run in evaluation
+        mode on (batch, channel, height, width). A map is compared after being transformed with the image.
+    transforms
+        By default the estimator's own Φ.
+    """
+    if transforms is None:
+        pools = (part for part in getattr(model, "network_", model).modules() if hasattr(part, "transforms"))
+        if (transforms := getattr(next(pools, None), "transforms", None)) is None:
+            raise ValueError("This model has no set Φ of its own: pass the transforms to measure.")
+    if isinstance(model, nn.Module):
+        return _module_change(model, torch.as_tensor(images), transforms)
+    changes = []
+    for before, *copies in probabilities_under(model, images, transforms):
+        for member, after in zip(transforms, copies, strict=True):
+            if before.ndim == 1:
+                changes.append(float(np.abs(after - before).max()))
+            else:
+                maps = (torch.from_numpy(found).permute(2, 0, 1)[None] for found in (before, after))
+                changes.append(_map_change(next(maps), next(maps), member))
+    return float(np.max(changes))

@@ -1,0 +1,234 @@
+"""`TIPoolSegmenter`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import computed_field
+from torch import Tensor, nn
+
+from orbitpool.errors import InputError, check_choice
+from orbitpool.estimators.base import Estimator, Fitted, default_transforms
+from orbitpool.io.atomic import PathLike
+from orbitpool.io.masks import UNLABELLED, MaskStyle, Value
+from orbitpool.io.sources import Images
+from orbitpool.io.spill import large_array
+from orbitpool.training.devices import resident
+from orbitpool.training.progress import progress
+from orbitpool.training.recipes import Effort
+from orbitpool.training.segment import UNetSpec, train_segmenter
+from orbitpool.training.survey import TRAINING_BYTES, Scaling, survey
+from orbitpool.transforms import TransformSet
+from orbitpool.transforms.tiles import Tile, tiles
+
+TILE = 1024  # Its halo adds a third to the work; larger tiles fall out of the cache and gain nothing.
+
+
+class TIPoolSegmenter(Estimator):
+    """A pixel classifier whose masks turn with the image.
+
+    Images and masks are arrays, or lists of arrays of any sizes, or of paths. A stack is taken slice by slice.
+
+    Parameters
+    ----------
+    transforms
+        The set Φ; `rotations(4) * flips()` by default. A custom function needs its inverse.
+    effort
+        `"quick"`, `"standard"` or `"thorough"`.
+    tile_size
+        The side of the tiles that large images are predicted in, without their halo. It changes only the
+        memory needed, and is chosen for you by default.
+    unlabelled
+        The mask value, or (red, green, blue), of pixels to leave out of training and scoring.
+    threshold
+        Take mask values from this up as foreground: 1 for instance labels, 128 for blurred masks.
+    channels, channel_axis, device
+        As for `TIPoolClassifier`.
+
+    Attributes
+    ----------
+    classes_
+        The masks' values; (class, 3) for colour masks.
+    """
+
+    kind = "TIPoolSegmenter"
+
+    class Learned(Fitted):
+        scaling: Scaling
+        masks: MaskStyle
+        trunk: UNetSpec
+        counts: list[int]
+
+        @computed_field  # type: ignore[prop-decorator]
+        @property
+        def classes(self) -> list[Any]:
+            return self.masks.classes.tolist()
+
+    def __init__(
+        self,
+        transforms: TransformSet | None = None,
+        *,
+        effort: Effort = "standard",
+        tile_size: int | None = None,
+        unlabelled: Value | None = None,
+        threshold: float | None = None,
+        channels: Sequence[int] | None = None,
+        channel_axis: int | str | None = None,
+        device: str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.transforms = transforms
+        self.effort = effort
+        self.tile_size = tile_size
+        self.unlabelled = unlabelled
+        self.threshold = threshold
+        self.channels = channels
+        self.channel_axis = channel_axis
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.fitted_.masks.classes
+
+    @property
+    def transforms_(self) -> TransformSet:
+        return self.network_.pool.transforms
+
+    def _network(self) -> nn.Module:
+        fitted = self.fitted_
+        return fitted.trunk.build(fitted.pixels.channels, len(fitted.masks.values), default_transforms(self.transforms))
+
+    def fit(self, X: Any, y: Any, *, checkpoints: PathLike | None = None) -> Self:
+        """Train on images X and masks y. `checkpoints` is as for `TIPoolClassifier`."""
+        check_choice("effort", self.effort, Effort)
+        images, masks = self._images(X, fitting=True), mask_source(y)
+        style = MaskStyle.learn(masks, self.threshold, self.unlabelled)
+        labels = [plane for stack in _labels(images, masks, style) for plane in stack]
+        planes = images.each_slice()
+        data, classes = survey(planes), len(style.values)
+        counts = sum(np.bincount(plane.ravel(), minlength=UNLABELLED + 1)[:classes] for plane in labels)
+        scaling, trunk = Scaling(mean=data.mean, deviation=data.deviation), UNetSpec.sized(self.effort, classes)
+        with self._run(checkpoints, data.fingerprints, *labels) as run:
+            network = trunk.build(data.pixels.channels, classes, default_transforms(self.transforms)).to(run.device)
+            sizes = [plane.size * data.pixels.channels for plane in labels]
+            pixels = resident(torch.from_numpy(large_array((sum(sizes),), np.float16, memory=TRAINING_BYTES)), run.device)
+            inputs = [part.view(-1, *plane.shape) for part, plane in zip(pixels.split(sizes), labels, strict=True)]
+            for index, image in planes.read():
+                raw = torch.from_numpy(data.pixels.conform(image, planes.name(index))).permute(2, 0, 1)
+                inputs[index].copy_(scaling.standardise(raw).clamp(-6e4, 6e4))
+            targets = [torch.from_numpy(np.ascontiguousarray(plane)).to(pixels.device) for plane in labels]
+            curve = train_segmenter(network, inputs, targets, self.effort, run)
+        self.network_ = network.eval()
+        self.fitted_ = self.Learned(
+            pixels=data.pixels,
+            provenance=self._provenance(run, len(planes)),
+            curve=curve,
+            scaling=scaling,
+            masks=style,
+            trunk=trunk,
+            shape=data.common_shape,
+            counts=np.asarray(counts).tolist(),
+        )
+        return self
+
+    def tiles(self, height: int, width: int, size: int | None = None) -> Iterator[Tile]:
+        pool, size = self.network_.pool, size or self.tile_size
+        if size is not None and (size < 1 or pool.reach is None):
+            raise InputError(f"tile_size={size} can't be used: it must be positive, and a custom function needs whole images.")
+        if size is None:
+            whole = pool.reach is None or height * width <= 2 * TILE**2
+            size = max(height, width) if whole else -(-max(height, width) // -(-max(height, width) // TILE))
+        return tiles(height, width, size, pool.reach or 0, pool.stride)
+
+    def predict_tile(self, raw: np.ndarray, tile: Tile) -> Tensor:
+        """(height, width, class) probabilities of a tile, from what `tile.read` covers in the training units."""
+        with self._predicting() as device:
+            pixels = torch.from_numpy(raw).permute(2, 0, 1)[None].to(device)
+            logits = self.network_(self.fitted_.scaling.standardise(pixels), tile.margins)
+            return logits[0, :, *tile.keep].contiguous().softmax(0).permute(1, 2, 0).cpu()
+
+    def _stack(self, slices: np.ndarray, name: str, *, probabilities: bool) -> np.ndarray:
+        """(slice, height, width, class) probabilities, or (slice, height, width) class numbers."""
+        shape = *slices.shape[:3], len(self.classes_)
+        result = np.empty(shape, np.float32) if probabilities else np.empty(shape[:3], np.uint8)
+        for plane, out in zip(slices, result, strict=True):
+            raw = self.fitted_.pixels.conform(plane, name)
+            for tile in self.tiles(*raw.shape[:2]):
+                found = self.predict_tile(raw[tile.read], tile)
+                out[tile.write] = found if probabilities else most_likely(found)
+        return result
+
+    def _each(self, X: Any, finish: Callable[[np.ndarray], np.ndarray], *, probabilities: bool) -> Any:
+        images, results = self._images(X), []
+        with progress("Predicting", len(images), show=self.verbose) as advance:
+            for index in range(len(images)):
+                stack = finish(self._stack(images.slices(index), images.name(index), probabilities=probabilities))
+                results.append(stack[0] if len(stack) == 1 else stack)
+                advance(1)
+        return np.stack(results) if getattr(X, "ndim", 0) > 2 else results
+
+    def predict_proba(self, X: Any) -> Any:
+        """One (height, width, class) array an image, in the order of `classes_`: stacked if X is, else a list."""
+        return self._each(X, lambda found: found, probabilities=True)
+
+    def predict(self, X: Any) -> Any:
+        """One mask an image, in the training masks' values."""
+        return self._each(X, lambda labels: self.classes_[labels], probabilities=False)
+
+    def confusions(self, X: Any, y: Any) -> np.ndarray:
+        """(image, true class, predicted class): counts of labelled pixels."""
+        images, classes = self._images(X), len(self.classes_)
+        counts = []
+        with progress("Predicting", len(images), show=self.verbose) as advance:
+            for index, true in enumerate(_labels(images, mask_source(y), self.fitted_.masks)):
+                found = self._stack(images.slices(index), images.name(index), probabilities=False)
+                pairs = (true.astype(np.uint16) * classes + found)[true != UNLABELLED]
+                counts.append(np.bincount(pairs, minlength=classes**2).reshape(classes, classes))
+                advance(1)
+        return np.array(counts)
+
+    def score(self, X: Any, y: Any) -> float:
+        """Dice over all pixels, averaged over the classes after the first, which is taken as background."""
+        return foreground_dice(self.confusions(X, y).sum(0))
+
+
+def most_likely(probabilities: Tensor) -> Tensor:
+    """`argmax` over the last axis, which torch does several times slower for few classes."""
+    best, *others = probabilities.unbind(-1)
+    labels = torch.zeros_like(best, dtype=torch.uint8)
+    for number, other in enumerate(others, 1):
+        labels, best = labels.masked_fill_(other > best, number), best.maximum(other)
+    return labels
+
+
+def dice(confusion: np.ndarray) -> np.ndarray:
+    """For each class; 1 for a class that is neither present nor predicted."""
+    sizes = confusion.sum(0) + confusion.sum(1)
+    return np.where(sizes > 0, 2 * confusion.diagonal() / sizes.clip(min=1), 1)
+
+
+def foreground_dice(confusion: np.ndarray) -> float:
+    present = (confusion.sum(0) + confusion.sum(1))[1:] > 0
+    return float(dice(confusion)[1:][present].mean()) if present.any() else 1.0
+
+
+def mask_source(y: Any) -> Images:
+    if y is None:
+        raise InputError("A segmenter needs masks.")
+    return y if isinstance(y, Images) else Images(y, channel_axis="none", keep=True)
+
+
+def _labels(images: Images, masks: Images, style: MaskStyle) -> Iterator[np.ndarray]:
+    """Each mask's (slice, height, width) class numbers, once it is known to fit its image."""
+    if len(images) != len(masks):
+        raise InputError(f"There are {len(images)} images but {len(masks)} masks.")
+    for index in range(len(images)):
+        labels, shape = style.labels(masks.picture(index), masks.name(index)), images.picture(index).pixels.shape[:3]
+        if labels.shape != shape:
+            sizes = [" × ".join(map(str, sides[sides[0] == 1 :])) for sides in (labels.shape, shape)]
+            raise InputError(f"The mask {masks.name(index)} is {sizes[0]}, but {images.name(index)} is {sizes[1]}.")
+        yield labels

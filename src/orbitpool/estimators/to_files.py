@@ -1,0 +1,151 @@
+"""Predictions for files, written to files. Each function returns the messages of the inputs that failed."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from orbitpool.errors import InputError
+from orbitpool.estimators.classifying import FramedEstimator, ImageClassifier
+from orbitpool.estimators.jobs import Rows, job
+from orbitpool.estimators.segmenter import TIPoolSegmenter, most_likely
+from orbitpool.io import large
+from orbitpool.io.atomic import PathLike
+from orbitpool.io.images import TIFF
+from orbitpool.io.sources import Images
+from orbitpool.io.tables import write_table
+from orbitpool.io.writing import fits_png, stored, write_mask, write_probabilities
+
+PIECE = 256
+
+
+def _table(
+    model: FramedEstimator, X: Any, output: PathLike, header: list[str], row: Callable[[np.ndarray], list[Any]], function: Any, resume: bool
+) -> list[str]:
+    images = model._images(X)
+
+    def work(indices: range, failed: dict[int, str]) -> Rows:
+        values = model._apply(images, function, indices, failed)
+        good = (index for index in indices if index not in failed)
+        return [[images.name(index), *row(found)] for index, found in zip(good, values, strict=True)]
+
+    with job(model, images, work, Path(output), size=PIECE, resume=resume, options=header[:2]) as result:
+        if result is None:
+            return []
+        rows, failures = result
+        if (first := next(rows, None)) is not None:  # With nothing to write, an earlier file stays.
+            write_table(output, ["file", *header], (line for part in ([first], rows) for line in part))
+    return failures
+
+
+def predict_to_csv(model: ImageClassifier, X: Any, output: PathLike, *, resume: bool = False) -> list[str]:
+    """Write `file`, `label`, `confidence` and one `p_<class>` column a class."""
+    names = [str(name) for name in model.classes_]
+
+    def row(probabilities: np.ndarray) -> list[Any]:
+        return [names[probabilities.argmax()], float(probabilities.max()), *probabilities.tolist()]
+
+    return _table(model, X, output, ["label", "confidence", *(f"p_{name}" for name in names)], row, model._probabilities, resume)
+
+
+def embed_to_csv(model: ImageClassifier, X: Any, output: PathLike, *, resume: bool = False) -> list[str]:
+    """Write `file` and the invariant features `f0`, `f1`, ..."""
+    header = [f"f{index}" for index in range(model.fitted_.features)]
+    return _table(model, X, output, header, np.ndarray.tolist, model.network_.features, resume)
+
+
+def mask_paths(model: TIPoolSegmenter, paths: Sequence[PathLike], folder: PathLike) -> list[Path]:
+    """Where each input's mask goes: the input's stem, under the folders that tell namesakes apart."""
+    inputs = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
+    names = [Path(path.name) for path in inputs]
+    if len({name.stem.casefold() for name in names}) < len(names):
+        names = [path.relative_to(os.path.commonpath([path.parent for path in inputs])) for path in inputs]
+    outputs, seen = [], dict[str, Path]()
+    for path, name in zip(inputs, names, strict=True):
+        own = name.suffix.lower() in TIFF | {".zarr"}
+        flat = name.suffix.lower() not in (".gif", ".fits", ".fit", ".fts") and fits_png(model.fitted_.masks)
+        outputs.append(Path(folder, name if own else name.with_suffix(".png" if flat else ".tif")))
+        if seen.setdefault(str(outputs[-1]).casefold(), path) != path:
+            raise InputError(f"{seen[str(outputs[-1]).casefold()]} and {path} would both give {outputs[-1]}. Rename one.")
+    if clash := {path.resolve() for path in inputs} & {path.resolve() for path in outputs}:
+        raise InputError(f"The mask would replace the image {min(clash)}. Choose another folder.")
+    return outputs
+
+
+def probability_path(mask: Path) -> Path:
+    return mask.with_name(f"{mask.stem}_probabilities.tif")
+
+
+def _objects(labels: np.ndarray, classes: np.ndarray) -> Iterator[list[Any]]:
+    """Slice, number, class, area and centre of each 8-connected object of a class after the first."""
+    for plane, mask in enumerate(labels):
+        number = 0
+        for value in range(1, len(classes)):
+            blobs, count = ndimage.label(mask == value, np.ones((3, 3)))
+            y, x = np.nonzero(blobs)
+            area, *sums = (np.bincount(blobs[y, x], weights, count + 1)[1:] for weights in (None, x, y))
+            name = " ".join(map(str, np.ravel(classes[value]) + 0))
+            for size, right, down in zip(area.tolist(), (sums[0] / area).tolist(), (sums[1] / area).tolist(), strict=True):
+                yield [plane, number := number + 1, name, size, right, down]
+
+
+def _segment_large(model: TIPoolSegmenter, source: Path, target: Path) -> None:
+    image, values = large.LargeImage(source, model.channels), stored(model.classes_)
+
+    def masks() -> Iterator[np.ndarray]:
+        for plane in range(image.slices):
+            for tile in model.tiles(image.height, image.width, large.TILE):
+                raw = model.fitted_.pixels.conform(image.read(plane, *tile.read), str(source))
+                yield values[most_likely(model.predict_tile(raw, tile)).numpy()]
+
+    with image:
+        image.write_like(target, masks(), values)
+
+
+def segment_to_folder(
+    model: TIPoolSegmenter,
+    paths: Sequence[PathLike],
+    folder: PathLike,
+    *,
+    probabilities: bool = False,
+    objects: bool = False,
+    resume: bool = False,
+) -> list[str]:
+    """Write each image's mask; on request also `<stem>_probabilities.tif`, and one `objects.csv`."""
+    images, outputs, style = model._images(paths), mask_paths(model, paths, folder), model.fitted_.masks
+
+    def segment(index: int) -> Rows:
+        name, output = images.name(index), outputs[index]
+        if large.is_large(Path(name)):
+            if probabilities or objects:
+                raise InputError(f"{name} is segmented tile by tile, which gives neither probability maps nor objects.")
+            _segment_large(model, Path(name), output)
+            return []
+        found, calibration = model._stack(images.slices(index), name, probabilities=probabilities), images.picture(index).calibration
+        if probabilities:
+            write_probabilities(probability_path(output), found, calibration)
+            found = found.argmax(-1)
+        write_mask(output, found, style, calibration)
+        return [[name, *row] for row in _objects(found, style.classes)] if objects else []
+
+    def work(indices: range, failed: dict[int, str]) -> Rows:
+        try:
+            return segment(indices[0])
+        except InputError as error:
+            failed[indices[0]] = str(error)
+            return []
+
+    table = Path(folder, "objects.csv")
+    with job(model, images, work, table, size=1, resume=resume, options=[probabilities, objects]) as result:
+        if result is None:
+            return []
+        rows, failures = result
+        if objects:
+            write_table(table, ["file", "slice", "object", "class", "area", "x", "y"], rows)
+        else:
+            deque(rows, maxlen=0)
+    return failures

@@ -1,0 +1,68 @@
+"""A segmenter as a bioimage.io package, which Fiji (deepImageJ), ilastik and QuPath open."""
+
+import hashlib
+import io
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orbitpool.errors import InputError
+from orbitpool.estimators.segmenter import TIPoolSegmenter
+from orbitpool.export.onnx import OPSET, example_images, expected_output, input_size, takes_any_size, to_onnx
+from orbitpool.io.atomic import PathLike, replacing
+
+
+def _npy(array: np.ndarray) -> bytes:
+    np.save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
+def export_bioimageio(model: TIPoolSegmenter, path: PathLike) -> float:
+    """Write a .zip with the ONNX weights; return how far onnxruntime's probabilities differ."""
+    if not isinstance(model, TIPoolSegmenter):
+        raise InputError("Only a segmenter can be packaged for bioimage.io. For a classifier use --format onnx.")
+    weights, difference = to_onnx(model)
+    pool, free = model.network_.pool, takes_any_size(model)
+    smallest = -(-(2 * pool.halo + 1) // pool.stride) * pool.stride
+    size = (smallest, smallest) if free else input_size(model)
+    example, classes = example_images(model, 1, *size), model.classes_.tolist()
+    summary = f"A segmenter trained with orbitpool, pooled over {model.transforms_}."
+    files = {
+        "weights.onnx": weights,
+        "test_input.npy": _npy(example),
+        "test_output.npy": _npy(expected_output(model, example)),
+        "README.md": (
+            f"# Segmenter\n\n{summary} It takes raw pixel values, and gives one channel of probabilities for each of "
+            f"the mask values {classes}.\n\n# Validation\n\nCheck it on labelled images with `orbitpool evaluate`.\n"
+        ).encode(),
+    }
+
+    def described(name: str) -> dict[str, str]:
+        return {"source": name, "sha256": hashlib.sha256(files[name]).hexdigest()}
+
+    def tensor(name: str, test: str, channels: list[str], space: list[dict[str, Any]]) -> dict[str, Any]:
+        axes = [{"type": "batch"}, {"type": "channel", "channel_names": channels}]
+        axes += [{"type": "space", "id": axis} | more for axis, more in zip("yx", space, strict=True)]
+        return {"id": name, "axes": axes, "test_tensor": described(test), "data": {"type": "float32"}}
+
+    sizes: list[dict[str, Any]] = [{"size": {"min": side, "step": pool.stride} if free else side} for side in size]
+    same = [{"size": {"tensor_id": "images", "axis_id": axis}} | ({"halo": pool.halo} if free else {}) for axis in "yx"]
+    description = {
+        "format_version": "0.5.4",
+        "type": "model",
+        "name": "orbitpool " + "".join(c if c.isascii() and c.isalnum() else "-" for c in Path(path).stem)[:50],
+        "description": summary[:1000],
+        "documentation": "README.md",
+        "tags": ["segmentation", "unet", "onnx", "2d"],
+        "cite": [{"text": "Laptev, Savinov, Buhmann and Pollefeys, TI-pooling, CVPR 2016", "url": "https://arxiv.org/abs/1604.06318"}],
+        "inputs": [tensor("images", "test_input.npy", [f"channel{k}" for k in range(example.shape[1])], sizes)],
+        "outputs": [tensor("probabilities", "test_output.npy", [f"class{k}" for k in range(len(classes))], same)],
+        "weights": {"onnx": described("weights.onnx") | {"opset_version": OPSET}},
+    }
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as package:
+        for name, contents in (files | {"rdf.yaml": json.dumps(description, indent=2).encode()}).items():  # JSON is YAML.
+            package.writestr(name, contents)
+    return difference

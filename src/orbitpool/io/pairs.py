@@ -1,0 +1,51 @@
+"""Finding each image's mask by name."""
+
+import re
+import unicodedata
+from pathlib import Path
+
+from orbitpool.errors import InputError
+from orbitpool.io.atomic import PathLike
+from orbitpool.io.folders import find_images
+
+_ROLE = "masks?|labels?|seg|segmentation|gt|annotations?|scribbles?|manual\\d?|1stho|images?|img|raw"
+_AFFIX = re.compile(f"(?<=[^/])[_. -]({_ROLE})$|(?:^|(?<=/))({_ROLE})[_. -]?(?=[^/]+$)")
+
+
+def _key(path: str, root: PathLike) -> str:
+    relative = Path(path).relative_to(root).with_suffix("").as_posix()
+    return unicodedata.normalize("NFC", relative).casefold().removesuffix(".ome")
+
+
+def pair_masks(images: PathLike, masks: PathLike) -> tuple[list[str], list[str]]:
+    """The image files, and the mask of each: its namesake, or one whose name adds a word such as `_mask`."""
+    image_paths, mask_paths = find_images([images]), find_images([masks])
+    if Path(images).is_file() and Path(masks).is_file():
+        return image_paths, mask_paths
+    if Path(images).is_file() or Path(masks).is_file():
+        raise InputError(f"{images} and {masks} must both be folders or both be files.")
+    if Path(images).samefile(masks):
+        marked = re.compile(r"(^|[_. /-])(masks?|labels?|seg|gt)($|[_. -])")
+        mask_paths = [path for path in mask_paths if marked.search(Path(path).stem.lower())]
+    resolved = {Path(path).resolve() for path in mask_paths}  # The masks may lie among the images.
+    image_paths = [path for path in image_paths if Path(path).resolve() not in resolved]
+    if not image_paths:
+        raise InputError(f"{images} holds masks but no images.")
+    keys = {_key(path, images) for path in image_paths}
+    index: dict[tuple[int, str], list[str]] = {}
+    for path in mask_paths:
+        key = _key(path, masks)
+        index.setdefault((0, key), []).append(path)
+        if key not in keys:  # Another image's own mask is never a match.
+            index.setdefault((1, _AFFIX.sub("", key)), []).append(path)
+            index.setdefault((2, re.sub("[_. -][a-z]+$", "", key)), []).append(path)
+    paired = []
+    for path in image_paths:
+        key = _key(path, images)
+        tries = (0, key), (1, key), (1, _AFFIX.sub("", key)), (2, key)
+        found = next((index[attempt] for attempt in tries if attempt in index), [])
+        if len(found) != 1:
+            problem = f"has two masks, {found[0]} and {found[1]}" if found else f"has no mask in {masks}"
+            raise InputError(f"The image {path} {problem}. Each needs one, with its name or its name and _mask.")
+        paired += found
+    return image_paths, paired

@@ -1,0 +1,33 @@
+"""Whole models: image → copies under Φ → trunks → maximum over Φ → linear head."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from orbitpool.nn.dense import WHOLE, DenseTIPool
+from orbitpool.transforms.dense import Margins
+
+
+class PooledClassifier(nn.Module):
+    def __init__(self, pools: Sequence[nn.Module], features: int, classes: int) -> None:
+        super().__init__()
+        self.pools = nn.ModuleList(pools)
+        self.head = nn.Linear(features, classes)
+
+    def features(self, images: Tensor) -> Tensor:
+        return torch.cat([pool(images) for pool in self.pools], dim=1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images))
+
+
+class PooledSegmenter(nn.Module):
+    """The same at every pixel: standardised images → (batch, class, height, width) logits."""
+
+    def __init__(self, pool: DenseTIPool, features: int, classes: int) -> None:
+        super().__init__()
+        self.pool, self.head = pool, nn.Conv2d(features, classes, 1)
+
+    def forward(self, images: Tensor, margins: Margins = WHOLE) -> Tensor:
+        return self.head(self.pool(images, margins))

@@ -1,0 +1,111 @@
+"""The steps of training on patch codes that read the images: dictionary, encoding, and trials on them."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import BaseModel, Field
+from torch import Tensor
+
+from orbitpool.io.sources import Images
+from orbitpool.nn import RegionPool
+from orbitpool.nn.patch_pool import PatchPool
+from orbitpool.nn.patches import PatchEncoder
+from orbitpool.nn.region_starts import Start
+from orbitpool.nn.views import generated
+from orbitpool.training.code_store import CodeStore, store_codes
+from orbitpool.training.devices import seeded
+from orbitpool.training.dictionary import learn_dictionary, sample_patches
+from orbitpool.training.region_objective import Objective, Penalties
+from orbitpool.training.region_solvers import Solver
+from orbitpool.training.run import Run
+from orbitpool.training.survey import Framing, Survey, tensors
+from orbitpool.transforms import TransformSet
+from orbitpool.transforms.members import Turn
+
+SAMPLE = 1000
+
+
+class PatchSpec(BaseModel, frozen=True):
+    """Enough to build a `PatchPool` again."""
+
+    codes: int
+    patch: int
+    cell: int
+    regions: int | None = Field(ge=1, le=256)
+    root: bool
+
+    def build(self, framing: Framing, transforms: TransformSet, augment: TransformSet, start: Start = "global") -> PatchPool:
+        encoder = PatchEncoder(self.codes, len(framing.mean), self.patch, 1, self.cell)
+        regions = RegionPool(self.codes, len(encoder.spans(framing.size)), self.regions, start)
+        group = generated(member.turn for members in (transforms, augment) for member in members)
+        group = group if self.codes % len(group) == 0 else [Turn()]  # Whole orbits, or each copy is encoded.
+        return PatchPool(
+            encoder, regions, size=framing.size, transforms=transforms, augment=augment, group=group, root=self.root, fill=framing.fill
+        )
+
+
+@dataclass
+class RegionCourse:
+    images: Images
+    data: Survey
+    framing: Framing
+    transforms: TransformSet
+    augment: TransformSet
+    memory: float | None
+    run: Run
+
+    def alone(self) -> "RegionCourse":
+        """The same for a worker: silent, and without checkpoints."""
+        return replace(self, run=replace(self.run, verbose=False, checkpoints=None))
+
+    def _batches(self, rows: Sequence[int] | None = None) -> Iterator[Tensor]:
+        return map(self.framing, tensors(self.images, self.data.pixels, rows))
+
+    def new_pool(self, spec: PatchSpec, start: Start, learning: bool, rows: Sequence[int] | None) -> PatchPool:
+        """Starting regions, and a dictionary learned on `rows` or on all images."""
+        pool = spec.build(self.framing, self.transforms, self.augment, start).requires_grad_(learning)
+        patches = sample_patches(self._batches(rows), len(self.images if rows is None else rows), spec.patch)
+        learn_dictionary(pool.encoder, patches, pool.group, verbose=self.run.verbose)
+        return pool
+
+    def store(self, pool: PatchPool) -> CodeStore:
+        count = len(self.images)
+        sample = torch.cat(list(self._batches(range(0, count, -(-count // SAMPLE)))))
+        return store_codes(pool.to(self.run.device), self._batches(), sample, count, self.run, self.memory)
+
+    def learn_coarsely(self, pool: PatchPool, cell: int, labels: Tensor, rows: Tensor, penalties: Penalties, solver: Solver) -> None:
+        """Improve the pool's regions under a coarser pre-pooling."""
+        weight = pool.regions.weight.detach().cpu()
+        spec = PatchSpec(codes=len(weight), patch=pool.encoder.side, cell=cell, regions=weight.shape[1], root=pool.root)
+        coarse = spec.build(self.framing, self.transforms, self.augment)
+        coarse.encoder.load_state_dict(pool.encoder.state_dict())
+        coarse.regions.unprojected.data = F.adaptive_avg_pool2d(weight, coarse.regions.weight.shape[-1])
+        solver(Objective([self.store(coarse)], labels, rows, penalties), rows, self.run)
+        pool.regions.unprojected.data = F.interpolate(coarse.regions.weight.detach().cpu(), weight.shape[2:], mode="bilinear")
+
+    def try_penalties(
+        self,
+        spec: PatchSpec,
+        start: Start,
+        learning: bool,
+        labels: Tensor,
+        taught: np.ndarray,
+        hidden: np.ndarray,
+        candidates: Sequence[Penalties],
+        solver: Solver,
+    ) -> list[float]:
+        """Each candidate's accuracy on one fold. The fold's dictionary and codes serve them all."""
+        with seeded(self.run.seed, self.run.device):
+            store = self.store(self.new_pool(spec, start, learning, taught.tolist()))
+            first, accuracies, rows = store.pool.regions, [], torch.from_numpy(taught)
+            for penalties in candidates:
+                store.pool.regions = copy.deepcopy(first)
+                objective = Objective([store], labels, rows, penalties)
+                solver(objective, rows, replace(self.run))
+                right = objective.averaged_scores(torch.from_numpy(hidden)).argmax(1) == labels[hidden]
+                accuracies.append(float(right.float().mean()))
+        return accuracies

@@ -1,0 +1,41 @@
+"""From stored codes to a finished classifier."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orbitpool.nn.models import PooledClassifier
+from orbitpool.training.code_store import CodeStore
+from orbitpool.training.heads import blend
+from orbitpool.training.region_objective import Loss, Objective, Penalties
+from orbitpool.training.region_solvers import Solver
+from orbitpool.training.run import Run
+
+FINISH = 0.25  # The share of the iterations that comes after the held-out images have joined.
+
+
+def fit_on_codes(
+    stores: Sequence[CodeStore], labels: Tensor, held: Tensor, penalties: Penalties, solver: Solver, run: Run, loss: Loss
+) -> tuple[PooledClassifier, np.ndarray, list[float], float]:
+    """The network, whether each held-out image was right before it joined, the loss curve, and the objective.
+
+    Regions whose weights require gradients are learned with the classifier.
+    """
+    everything, taught, hidden = torch.arange(len(labels)), (~held).nonzero()[:, 0], held.nonzero()[:, 0]
+    objective = Objective(stores, labels, everything, penalties, loss)
+    curve, scores, right = [], torch.zeros(0, len(objective.bias)), np.zeros(0, bool)
+    if len(hidden):
+        curve += solver(objective, taught, run, share=1 - FINISH)
+        scores = objective.averaged_scores(hidden)
+        right = (scores.argmax(1) == labels[hidden]).numpy()
+    curve += solver(objective, everything, run, share=FINISH if len(hidden) else 1, rate=0.4 if len(hidden) else 1)
+    gain = float(blend(scores[None].double().numpy(), labels[hidden].numpy(), usual=1 if loss == "logistic" else 3)[0])
+    with torch.no_grad():
+        weights, biases = zip(*objective.linears(), strict=True)
+        weight = torch.cat(weights, dim=1)
+        network = PooledClassifier([store.pool for store in stores], weight.shape[1], len(weight))
+        network.head.load_state_dict({"weight": gain * weight, "bias": gain * sum(biases, objective.bias)})
+        value = objective.value(everything) if objective.extras == 1 or not curve else curve[-1]
+    return network.eval(), right, curve, value
