@@ -24,7 +24,11 @@ class Residual(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.stem, self.block, self.norm = nn.Conv2d(3, 24, 3, 2, 1), nn.Conv2d(24, 24, 3, padding=1), nn.GroupNorm(4, 24)
+        self.stem, self.block, self.norm = (
+            nn.Conv2d(3, 24, 3, 2, 1),
+            nn.Conv2d(24, 24, 3, padding=1),
+            nn.GroupNorm(4, 24),
+        )
 
     def forward(self, x):
         x = self.stem(x)

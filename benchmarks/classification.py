@@ -45,12 +45,16 @@ def scores(model, images, labels, turned):
     if hasattr(model, "predict_proba"):
         found, seconds = timed(model.predict_proba, images)
         answers = model.classes_[found.argmax(1)]
-        result = {"calibration": classifier_scores(found, class_numbers(model, labels), model.classes_)["calibration_error"]}
+        result = {
+            "calibration": classifier_scores(found, class_numbers(model, labels), model.classes_)["calibration_error"]
+        }
     else:
         (answers, seconds), result = timed(model.predict, images), {}
     if turned:
         rows = np.linspace(0, len(images) - 1, turned).astype(int)
-        views = [model.predict([np.rot90(images[k][:, ::-1] if m else images[k], q).copy() for k in rows]) for m, q in VIEWS]
+        views = [
+            model.predict([np.rot90(images[k][:, ::-1] if m else images[k], q).copy() for k in rows]) for m, q in VIEWS
+        ]
         result["changed"] = np.mean((np.array(views) != views[0]).any(0))
     return {"error": np.mean(answers != labels), "images/s": len(images) / seconds} | result
 
@@ -64,7 +68,10 @@ def run(folder, method, seed=0, device="cpu", per_class=None, test_per_class=Non
         models["resnet18, 8 views"] = copy.copy(model)
         models["resnet18, 8 views"].views = 8
     about = {"set": Path(folder).name, "seed": seed, "per_class": per_class, "seconds": round(seconds, 1)}
-    return [about | {"method": name} | {k: round(float(v), 4) for k, v in scores(m, *test, turned).items()} for name, m in models.items()]
+    return [
+        about | {"method": name} | {k: round(float(v), 4) for k, v in scores(m, *test, turned).items()}
+        for name, m in models.items()
+    ]
 
 
 if __name__ == "__main__":

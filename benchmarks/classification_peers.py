@@ -33,13 +33,18 @@ class Peer:
             colour = tuple(np.median(np.asarray(image)[0], axis=0).astype(int).tolist())
             squares.append(np.asarray(ImageOps.pad(image, (self.size, self.size), Image.Resampling.BILINEAR, colour)))
         pixels = torch.from_numpy(np.stack(squares)).to(self.device) / 255
-        return ((pixels - pixels.new_tensor([0.485, 0.456, 0.406])) / pixels.new_tensor([0.229, 0.224, 0.225])).permute(0, 3, 1, 2)
+        return ((pixels - pixels.new_tensor([0.485, 0.456, 0.406])) / pixels.new_tensor([0.229, 0.224, 0.225])).permute(
+            0, 3, 1, 2
+        )
 
     @torch.no_grad()
     def outputs(self, images):
         with fast_precision(self.device):
             batches = self.prepare(images).split(64)
-            return torch.cat([sum(self.network(view(x, *v)).float() for v in VIEWS[: self.views]) for x in batches]).cpu() / self.views
+            return (
+                torch.cat([sum(self.network(view(x, *v)).float() for v in VIEWS[: self.views]) for x in batches]).cpu()
+                / self.views
+            )
 
 
 class FineTuned(Peer):
@@ -48,14 +53,20 @@ class FineTuned(Peer):
     steps, rate = 400, 1e-3
 
     def build(self, classes):
-        return timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=classes).to(memory_format=torch.channels_last)
+        return timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=classes).to(
+            memory_format=torch.channels_last
+        )
 
     def augment(self, x):
         angle, zoom, mirror = torch.rand(3, len(x), device=self.device)
         cos, sin = (f(angle * 2 * torch.pi) * (0.85 + 0.3 * zoom) for f in (torch.cos, torch.sin))
         sign, zero = (mirror - 0.5).sign(), torch.zeros_like(cos)
-        grid = F.affine_grid(torch.stack([cos * sign, -sin, zero, sin * sign, cos, zero], 1).view(-1, 2, 3), x.shape, False)
-        return F.grid_sample(x, grid, padding_mode="reflection", align_corners=False).contiguous(memory_format=torch.channels_last)
+        grid = F.affine_grid(
+            torch.stack([cos * sign, -sin, zero, sin * sign, cos, zero], 1).view(-1, 2, 3), x.shape, False
+        )
+        return F.grid_sample(x, grid, padding_mode="reflection", align_corners=False).contiguous(
+            memory_format=torch.channels_last
+        )
 
     def fit(self, images, labels):
         torch.manual_seed(self.seed)
@@ -99,7 +110,10 @@ class Steerable(FineTuned):
         class Network(nn.Module):
             def __init__(self):
                 super().__init__()
-                self.body, self.head = enn.SequentialModule(*layers, enn.GroupPooling(kinds[-1])), nn.Linear(24, classes)
+                self.body, self.head = (
+                    enn.SequentialModule(*layers, enn.GroupPooling(kinds[-1])),
+                    nn.Linear(24, classes),
+                )
 
             def forward(self, x):
                 with torch.autocast(x.device.type, enabled=False):  # e2cnn builds its filters in float32.
@@ -114,7 +128,11 @@ class Probe(Peer):
     size = 112
 
     def build(self):
-        return timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=self.size).to(self.device).eval()
+        return (
+            timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=self.size)
+            .to(self.device)
+            .eval()
+        )
 
     def fit(self, images, labels):
         self.network = self.build()

@@ -35,7 +35,9 @@ if __name__ == "__main__":
     training, test, tuning = regenerate(args.mnist)
     unit = plain_epoch() if args.device == "cpu" else None
     for effort in args.efforts:
-        model = op.TIPoolClassifier(op.rotations(24), backbone="compact", effort=effort, device=args.device, random_state=0)
+        model = op.TIPoolClassifier(
+            op.rotations(24), backbone="compact", effort=effort, device=args.device, random_state=0
+        )
         _, seconds = timed(model.fit, *training)
         epochs = f" ({seconds / unit:.3f} plain epochs of {unit:.0f} s)" if unit else ""
         print(f"{effort}: {1 - model.score(*(tuning if args.tuning else test)):.2%} error in {seconds:.0f} s{epochs}")

@@ -12,7 +12,9 @@ import orbitpool as op
 from orbitpool.estimators.segmenter import foreground_dice
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("sets", nargs="+", type=Path, help="folders with {train,test}/{images,masks}, or the ISBI 2012 folder")
+parser.add_argument(
+    "sets", nargs="+", type=Path, help="folders with {train,test}/{images,masks}, or the ISBI 2012 folder"
+)
 parser.add_argument("--effort", default="standard")
 parser.add_argument("--scribbles", action="store_true", help="train on a few strokes an image, beside the forest alone")
 args = parser.parse_args()
@@ -28,9 +30,15 @@ def read(folder):
     parts = []
     for split in "train", "test":
         images, masks = op.pair_masks(folder / split / "images", folder / split / "masks")
-        parts += [[op.read_image(path)[..., :3] for path in images], [np.atleast_3d(op.read_image(path))[..., 0] for path in masks]]
+        parts += [
+            [op.read_image(path)[..., :3] for path in images],
+            [np.atleast_3d(op.read_image(path))[..., 0] for path in masks],
+        ]
     values = np.unique(np.concatenate([np.unique(mask) for mask in parts[1]]))
-    return [part if k % 2 == 0 else [np.searchsorted(values, mask).astype(np.uint8) for mask in part] for k, part in enumerate(parts)]
+    return [
+        part if k % 2 == 0 else [np.searchsorted(values, mask).astype(np.uint8) for mask in part]
+        for k, part in enumerate(parts)
+    ]
 
 
 def scribbled(mask, random):
@@ -60,7 +68,9 @@ for folder in args.sets:
     if args.scribbles:
         random = np.random.default_rng(0)
         masks = [scribbled(mask, random) for mask in masks]
-        print(f"{folder.name}: {np.mean(np.concatenate([mask.ravel() for mask in masks]) != 255):.1%} of pixels labelled")
+        print(
+            f"{folder.name}: {np.mean(np.concatenate([mask.ravel() for mask in masks]) != 255):.1%} of pixels labelled"
+        )
     ours = op.TIPoolSegmenter(effort=args.effort, unlabelled=255, device="cpu", random_state=0)
     fitted = {"orbitpool": timed(ours.fit, images, masks), "forest": timed(Forest().fit, images, masks)}
     if not args.scribbles:
@@ -68,7 +78,9 @@ for folder in args.sets:
     true = np.concatenate([mask.ravel() for mask in test_masks]).astype(int)
     for name, (model, seconds) in fitted.items():
         found, predicting = timed(model.predict, test_images)
-        confusion = np.bincount(true * classes + np.concatenate([m.ravel() for m in found]), minlength=classes**2).reshape(classes, -1)
+        confusion = np.bincount(
+            true * classes + np.concatenate([m.ravel() for m in found]), minlength=classes**2
+        ).reshape(classes, -1)
         print(
             f"{folder.name:12} {name:10} Dice {foreground_dice(confusion):.4f}, pixel error {1 - confusion.trace() / len(true):.2%}, "
             f"trained in {seconds:.0f} s ({seconds / unit:.2f} plain epochs), predicts {len(true) / predicting / 1e6:.2f} Mpx/s"

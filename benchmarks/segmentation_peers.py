@@ -39,7 +39,10 @@ class Forest:
 
 
 def block(inputs, outputs):
-    layers = [(nn.Conv2d(a, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True)) for a in (inputs, outputs)]
+    layers = [
+        (nn.Conv2d(a, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True))
+        for a in (inputs, outputs)
+    ]
     return nn.Sequential(*layers[0], *layers[1])
 
 
@@ -74,7 +77,9 @@ class UNet(nn.Module):
         start, cpu = time.perf_counter(), torch.device("cpu")
         pixels = np.concatenate([image[::4, ::4].reshape(-1, image.shape[-1]) for image in images])
         self.mean, self.deviation = pixels.mean(0), pixels.std(0)
-        crops = Crops([self.standardised(x) for x in images], [torch.from_numpy(y) for y in labels], self.head.out_channels)
+        crops = Crops(
+            [self.standardised(x) for x in images], [torch.from_numpy(y) for y in labels], self.head.out_channels
+        )
         augment = Augmenter(rotations(4) * flips(), Jitter(zoom=0.25, elastic=0.02, light=0.3), "reflect", cpu)
         optimiser = torch.optim.AdamW(self.parameters(), fused=True)
         while (done := (time.perf_counter() - start) / self.seconds) < 1:

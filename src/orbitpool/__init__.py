@@ -8,22 +8,22 @@ if TYPE_CHECKING:
     from orbitpool import report as report
     from orbitpool.errors import InputError as InputError
     from orbitpool.estimators.classifier import TIPoolClassifier as TIPoolClassifier
-    from orbitpool.estimators.invariance import invariance_error as invariance_error
-    from orbitpool.estimators.loading import load as load
     from orbitpool.estimators.evaluation import cross_validate as cross_validate
     from orbitpool.estimators.evaluation import evaluate as evaluate
+    from orbitpool.estimators.invariance import invariance_error as invariance_error
+    from orbitpool.estimators.loading import load as load
     from orbitpool.estimators.patch_codes import PatchCodes as PatchCodes
     from orbitpool.estimators.regions import RegionPoolClassifier as RegionPoolClassifier
     from orbitpool.estimators.segmenter import TIPoolSegmenter as TIPoolSegmenter
-    from orbitpool.estimators.transfer import transfer_regions as transfer_regions
-    from orbitpool.io.pairs import pair_masks as pair_masks
     from orbitpool.estimators.to_files import embed_to_csv as embed_to_csv
     from orbitpool.estimators.to_files import predict_to_csv as predict_to_csv
     from orbitpool.estimators.to_files import segment_to_folder as segment_to_folder
+    from orbitpool.estimators.transfer import transfer_regions as transfer_regions
     from orbitpool.export.bioimageio import export_bioimageio as export_bioimageio
     from orbitpool.export.onnx import export_onnx as export_onnx
     from orbitpool.io.datasets import read_dataset as read_dataset
     from orbitpool.io.images import read_image as read_image
+    from orbitpool.io.pairs import pair_masks as pair_masks
     from orbitpool.transforms import TransformSet as TransformSet
     from orbitpool.transforms import custom as custom
     from orbitpool.transforms import flips as flips

@@ -12,7 +12,16 @@ from orbitpool.cli.output import tell
 from orbitpool.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in demo.demo, train.train, predict.predict, evaluate.evaluate, report.report, embed.embed, export.export, info.info:
+for command in (
+    demo.demo,
+    train.train,
+    predict.predict,
+    evaluate.evaluate,
+    report.report,
+    embed.embed,
+    export.export,
+    info.info,
+):
     app.command()(command)
 
 
@@ -23,7 +32,9 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False) -> None:
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
     """Train image classifiers and segmenters whose answer doesn't change when the image is turned."""
 
 

@@ -31,16 +31,24 @@ def demo(
     for digit in DIGITS:
         for number, pixels in enumerate(digits.images[digits.target == digit][: TRAINING + TEST]):
             image = Image.new("L", (SIDE, SIDE))
-            image.paste(Image.fromarray((pixels * 255 / 16).astype(np.uint8)).resize((20, 20), Image.Resampling.BICUBIC), (4, 4))
+            image.paste(
+                Image.fromarray((pixels * 255 / 16).astype(np.uint8)).resize((20, 20), Image.Resampling.BICUBIC), (4, 4)
+            )
             folder = output / ("train" if number < TRAINING else "test") / str(digit)
             folder.mkdir(parents=True, exist_ok=True)
-            image.rotate(random.uniform(0, 360) * (number >= TRAINING), Image.Resampling.BILINEAR).save(folder / f"{number:03}.png")
+            image.rotate(random.uniform(0, 360) * (number >= TRAINING), Image.Resampling.BILINEAR).save(
+                folder / f"{number:03}.png"
+            )
     training, test = op.read_dataset(output / "train"), op.read_dataset(output / "test")
     show(f"Training on {len(training.labels)} upright digits (the UCI set of Alpaydin and Kaynak, from scikit-learn).")
-    model = op.TIPoolClassifier(op.rotations(12), backbone="compact", effort="quick", device=device, random_state=0, verbose=True)
+    model = op.TIPoolClassifier(
+        op.rotations(12), backbone="compact", effort="quick", device=device, random_state=0, verbose=True
+    )
     model.fit(training.images, training.labels).set_params(verbose=False).save(model_path)
     op.predict_to_csv(model, test.images, output / "predictions.csv")
-    show(f"Accuracy on {len(test.labels)} other digits, each at a random angle: {model.score(test.images, test.labels):.1%}")
+    show(
+        f"Accuracy on {len(test.labels)} other digits, each at a random angle: {model.score(test.images, test.labels):.1%}"
+    )
 
     example, angles = str(test.images[-1]), (0, 17, 45, 90, 133, 180, 225, 270, 311)
     with Image.open(example) as image:

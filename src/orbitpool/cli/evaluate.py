@@ -9,11 +9,16 @@ from orbitpool.cli.output import show, table
 
 def _show_classifier(scores: dict[str, Any]) -> None:
     low, high = scores["interval"]
-    show(f"Accuracy           {scores['accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}, {scores['images']} images)")
+    show(
+        f"Accuracy           {scores['accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}, {scores['images']} images)"
+    )
     show(f"Balanced accuracy  {scores['balanced_accuracy']:.2%}")
     show(f"Calibration error  {scores['calibration_error']:.3f}")
     show("\nConfusion: a row for each true class, a column for each predicted one")
-    rows = [(f"{k:>2} {name}", *row) for k, (name, row) in enumerate(zip(scores["classes"], scores["confusion"], strict=True), 1)]
+    rows = [
+        (f"{k:>2} {name}", *row)
+        for k, (name, row) in enumerate(zip(scores["classes"], scores["confusion"], strict=True), 1)
+    ]
     show(table([("", *range(1, len(rows) + 1)), *rows]))
 
 

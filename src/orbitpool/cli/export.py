@@ -18,12 +18,16 @@ class Format(StrEnum):
 def export(
     model: o.Model,
     output: Annotated[Path, Option("--output", "-o", help="The .onnx file, or for bioimageio the .zip.")],
-    format: Annotated[Format, Option(help="bioimageio packages a segmenter for Fiji, ilastik and QuPath.")] = Format.onnx,
+    format: Annotated[
+        Format, Option(help="bioimageio packages a segmenter for Fiji, ilastik and QuPath.")
+    ] = Format.onnx,
     force: o.Force = False,
 ) -> None:
     """Write a model as one ONNX file, checked against onnxruntime."""
     o.check_output(output, force, model)
     import orbitpool as op
 
-    difference = (op.export_onnx if format == Format.onnx else op.export_bioimageio)(op.load(model, device="cpu"), output)
+    difference = (op.export_onnx if format == Format.onnx else op.export_bioimageio)(
+        op.load(model, device="cpu"), output
+    )
     show(f"Wrote {output}; onnxruntime agrees to {difference:.0e}")

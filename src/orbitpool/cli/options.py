@@ -23,7 +23,9 @@ class ProjectionName(StrEnum):
 
 
 Model = Annotated[Path, Argument(help="A model file from `orbitpool train`.", show_default=False)]
-Data = Annotated[Path, Argument(help="Class folders, a label table or an .npz; with --masks, the images.", show_default=False)]
+Data = Annotated[
+    Path, Argument(help="Class folders, a label table or an .npz; with --masks, the images.", show_default=False)
+]
 Inputs = Annotated[list[str], Argument(help="Image files, folders of them, or an .npz.", show_default=False)]
 Masks = Annotated[Path | None, Option(help="A folder of masks named like the images, or one mask stack.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]

@@ -13,8 +13,12 @@ def predict(
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[Path, Option("--output", "-o", help="A CSV for a classifier, a folder for a segmenter.")],
-    probabilities: Annotated[bool, Option("--probabilities", help="Also write a segmenter's probability maps.")] = False,
-    objects: Annotated[bool, Option("--objects", help="Also write objects.csv: class, area and centre of each.")] = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Also write a segmenter's probability maps.")
+    ] = False,
+    objects: Annotated[
+        bool, Option("--objects", help="Also write objects.csv: class, area and centre of each.")
+    ] = False,
     tile_size: Annotated[int | None, Option(min=1, help="A segmenter's tiles; smaller ones need less memory.")] = None,
     channels: o.Channels = None,
     channel_axis: o.ChannelAxis = None,
@@ -40,11 +44,15 @@ def predict(
         return
     # An output folder inside an input folder holds masks, not more images.
     inside = not any(Path(given).resolve().is_relative_to(output.resolve()) for given in inputs)
-    paths = [path for path in find_images(inputs) if not (inside and Path(path).resolve().is_relative_to(output.resolve()))]
+    paths = [
+        path for path in find_images(inputs) if not (inside and Path(path).resolve().is_relative_to(output.resolve()))
+    ]
     masks = mask_paths(fitted, paths, output)
     for path in [*masks, *map(probability_path, masks if probabilities else []), *[output / "objects.csv"] * objects]:
         o.check_output(path, force or (resume and any(output.glob(".*.journal-*"))))
     with o.fellow_processes(device) as fitted.device:
         fitted.tile_size = tile_size or fitted.tile_size
-        failures = op.segment_to_folder(fitted, paths, output, probabilities=probabilities, objects=objects, resume=resume)
+        failures = op.segment_to_folder(
+            fitted, paths, output, probabilities=probabilities, objects=objects, resume=resume
+        )
         o.finish(output, len(paths), failures)

@@ -26,5 +26,10 @@ def report(
     from orbitpool.report import write_report
 
     fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection))
-    write_report(fitted, *o.labelled(fitted, data, masks, "test", each_slice)[:2], output, title=f"{model.name} on {data.absolute().name}")
+    write_report(
+        fitted,
+        *o.labelled(fitted, data, masks, "test", each_slice)[:2],
+        output,
+        title=f"{model.name} on {data.absolute().name}",
+    )
     show(f"Wrote {output}")

@@ -39,10 +39,14 @@ def train(
     max_angle: Annotated[float | None, Option(help="Spread the angles from minus to plus this, not all round.")] = None,
     flips: Annotated[bool, Option(help="Also pool over the mirror image. Wrong for handed objects.")] = True,
     scales: Annotated[str | None, Option(help="Magnifications to pool over, such as 0.7,1,1.4.")] = None,
-    backbone: Annotated[str, Option(help="auto (pretrained), compact (no download), paper, patches or a timm name.")] = "auto",
+    backbone: Annotated[
+        str, Option(help="auto (pretrained), compact (no download), paper, patches or a timm name.")
+    ] = "auto",
     effort: Annotated[Effort, Option(help="How much work to do.")] = Effort.standard,
     finetune: Annotated[bool, Option(help="Train pretrained weights further.")] = True,
-    regions: Annotated[Regions | None, Option(help="How a pretrained trunk is pooled over space.  [default: rings]")] = None,
+    regions: Annotated[
+        Regions | None, Option(help="How a pretrained trunk is pooled over space.  [default: rings]")
+    ] = None,
     codes: Annotated[int | None, Option(help="The dictionary's size for --backbone patches.")] = None,
     image_size: Annotated[int | None, Option(help="The side, in pixels, that a classifier works at.")] = None,
     folds: Annotated[int | None, Option(help="Also cross-validate a classifier with this many folds.")] = None,
@@ -69,7 +73,11 @@ def train(
     transforms = op.rotations(rotations, max_angle=max_angle)
     transforms = transforms * op.flips() if flips else transforms
     transforms = transforms * op.scales(*o.numbers(scales, float, "--scales")) if scales else transforms
-    settings = o.reading(channels, channel_axis, projection) | {"transforms": transforms, "random_state": seed, "verbose": True}
+    settings = o.reading(channels, channel_axis, projection) | {
+        "transforms": transforms,
+        "random_state": seed,
+        "verbose": True,
+    }
     for_masks = {"--unlabelled": unlabelled, "--threshold": threshold}
     for_trunks = {"--regions": regions, "--no-finetune": not finetune}
     model: Any
@@ -82,14 +90,20 @@ def train(
         _refuse_unused("--backbone patches", for_masks | for_trunks | {"--regions": regions not in (None, "learned")})
         model = op.RegionPoolClassifier(CODES[effort] if codes is None else codes, image_size=image_size, **settings)
     else:
-        _refuse_unused(f"--backbone {backbone}", for_masks | {"--codes": codes} | (for_trunks if backbone in ("compact", "paper") else {}))
+        _refuse_unused(
+            f"--backbone {backbone}",
+            for_masks | {"--codes": codes} | (for_trunks if backbone in ("compact", "paper") else {}),
+        )
         settings |= {"finetune": finetune, "regions": (regions or Regions.rings).value, "image_size": image_size}
         model = op.TIPoolClassifier(backbone=backbone, effort=effort.value, **settings)
 
     images, labels, groups = o.labelled(model, data, masks, "train", each_slice)
     if masks is None:
         names, counts = np.unique(labels, return_counts=True)
-        show(f"{len(labels)} images in {len(names)} classes:\n" + table([(f"  {n}", c) for n, c in zip(names, counts, strict=True)]))
+        show(
+            f"{len(labels)} images in {len(names)} classes:\n"
+            + table([(f"  {n}", c) for n, c in zip(names, counts, strict=True)])
+        )
     else:
         show(f"{len(images)} images with masks")
     tell(f"Pooling over {transforms}: {len(transforms)} copies of each image")
@@ -105,8 +119,17 @@ def train(
             model.save(output)
             shutil.rmtree(checkpoints, ignore_errors=True)
     if masks is None:
-        show(f"Held-out accuracy: {model.estimate_ or 'not measured, since there are too few images or groups to spare'}")
+        show(
+            f"Held-out accuracy: {model.estimate_ or 'not measured, since there are too few images or groups to spare'}"
+        )
     else:
         shares = np.array(model.fitted_.counts) / sum(model.fitted_.counts)
-        show(table([("mask value", "pixels"), *((value, f"{share:.1%}") for value, share in zip(model.classes_.tolist(), shares, strict=True))]))
+        show(
+            table(
+                [
+                    ("mask value", "pixels"),
+                    *((value, f"{share:.1%}") for value, share in zip(model.classes_.tolist(), shares, strict=True)),
+                ]
+            )
+        )
     show(f"Wrote {output}")

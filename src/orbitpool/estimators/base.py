@@ -155,7 +155,11 @@ class Estimator(BaseEstimator):
         write_model(path, self._header(), {key: value.cpu().contiguous().numpy() for key, value in tensors.items()})
 
     def _header(self) -> Header:
-        return Header(kind=self.kind, settings=self._fitted_settings | self._changeable(), fitted=self.fitted_.model_dump(mode="json"))
+        return Header(
+            kind=self.kind,
+            settings=self._fitted_settings | self._changeable(),
+            fitted=self.fitted_.model_dump(mode="json"),
+        )
 
     def _changeable(self) -> dict[str, Any]:
         return {name: value for name, value in self._settings().items() if name in READING}

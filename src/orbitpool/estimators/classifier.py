@@ -153,7 +153,9 @@ class TIPoolClassifier(ImageClassifier):
         return self
 
 
-def _warn_of_erasure(images: Tensor, labels: Tensor, bundle: np.ndarray, transforms: TransformSet, names: list[Any]) -> None:
+def _warn_of_erasure(
+    images: Tensor, labels: Tensor, bundle: np.ndarray, transforms: TransformSet, names: list[Any]
+) -> None:
     if found := erased_pair(images, labels, torch.from_numpy(bundle), transforms):
         first, second, part = found
         remedy = "--no-flips" if part == "flips" else "--rotations 1, or --max-angle"

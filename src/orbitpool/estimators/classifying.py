@@ -69,14 +69,20 @@ class FramedEstimator(TransformerMixin, Estimator):
             yield torch.cat(waiting)
 
     def _apply(
-        self, X: Any, function: Callable[[Tensor], Tensor], indices: range | None = None, failed: dict[int, str] | None = None
+        self,
+        X: Any,
+        function: Callable[[Tensor], Tensor],
+        indices: range | None = None,
+        failed: dict[int, str] | None = None,
     ) -> np.ndarray:
         """`function` of the framed images, while the next batch is decoded."""
         images, parts = self._images(X), []
         indices = range(len(images)) if indices is None else indices
         batches = self._framed(images, indices, failed)
         with self._predicting() as device, progress("Predicting", len(indices), show=self.verbose) as advance:
-            for batch in one_ahead(batches) if len(indices) > 32 and not isinstance(images.items, np.ndarray) else batches:
+            for batch in (
+                one_ahead(batches) if len(indices) > 32 and not isinstance(images.items, np.ndarray) else batches
+            ):
                 parts.append(function(batch.to(device)).cpu().numpy())
                 advance(len(batch))
         return np.concatenate(parts) if parts else np.empty(0)

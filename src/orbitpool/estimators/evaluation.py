@@ -96,7 +96,9 @@ def _fold(model: ImageClassifier, taught: Images, labels: np.ndarray, groups: np
     return model.fit(taught, labels, groups=groups).predict(hidden)  # type: ignore[attr-defined]
 
 
-def cross_validate(model: ImageClassifier, X: Any, y: Any, *, folds: int = 5, groups: Any = None, n_jobs: int | None = None) -> Estimate:
+def cross_validate(
+    model: ImageClassifier, X: Any, y: Any, *, folds: int = 5, groups: Any = None, n_jobs: int | None = None
+) -> Estimate:
     """Accuracy over all images, each predicted by a copy of `model` that never saw it, its group or its duplicates.
 
     The folds run through joblib, so `joblib.parallel_config` can send them to a cluster.

@@ -29,7 +29,9 @@ def _module_change(module: nn.Module, images: Tensor, transforms: TransformSet) 
             before, changes = module.eval()(images), []
             for member in transforms:
                 after = module(TransformSet([member])(images, fill="reflect" if before.ndim == 4 else "background")[0])
-                changes.append(_map_change(before, after, member) if after.ndim == 4 else float((after - before).abs().max()))
+                changes.append(
+                    _map_change(before, after, member) if after.ndim == 4 else float((after - before).abs().max())
+                )
     finally:
         for part, training in modes.items():
             part.training = training

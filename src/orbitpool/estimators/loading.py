@@ -15,7 +15,9 @@ from orbitpool.io.model_file import read_model
 from orbitpool.transforms import TransformSet
 from orbitpool.transforms.records import from_record
 
-KINDS: dict[str, Any] = {estimator.kind: estimator for estimator in (TIPoolClassifier, TIPoolSegmenter, RegionPoolClassifier, PatchCodes)}
+KINDS: dict[str, Any] = {
+    estimator.kind: estimator for estimator in (TIPoolClassifier, TIPoolSegmenter, RegionPoolClassifier, PatchCodes)
+}
 
 
 def load(
@@ -42,7 +44,9 @@ def load(
                 settings[name] = from_record(value["transforms"], given[name])
             elif isinstance(value, dict):
                 if backbone is None:
-                    raise InputError(f"It has your own {value['module']}; in Python, pass one to load(path, backbone=...).")
+                    raise InputError(
+                        f"It has your own {value['module']}; in Python, pass one to load(path, backbone=...)."
+                    )
                 settings[name] = backbone
         model = KINDS[header.kind](**settings | {"device": device})
         model.fitted_ = model.Learned(**header.fitted)
@@ -53,5 +57,7 @@ def load(
     except InputError as error:
         raise InputError(f"Can't load {path}. {error}") from None
     except (ValueError, KeyError, TypeError, RuntimeError, IndexError) as error:
-        raise InputError(f"{path} is damaged, or doesn't match the backbone given: {str(error).splitlines()[0]}") from error
+        raise InputError(
+            f"{path} is damaged, or doesn't match the backbone given: {str(error).splitlines()[0]}"
+        ) from error
     return model

@@ -14,12 +14,17 @@ from orbitpool.training.dictionary import learn_dictionary, sample_patches
 from orbitpool.training.survey import Framing, Survey, survey, tensors
 from orbitpool.transforms.members import Turn
 
-def patch_framing(data: Survey, images: Images, patch: int, size: int, oblong: tuple[int, int] | None = None) -> Framing:
+
+def patch_framing(
+    data: Survey, images: Images, patch: int, size: int, oblong: tuple[int, int] | None = None
+) -> Framing:
     """Pixels on the 0-255 scale that the constants assume; other depths get the spread of 8-bit photographs."""
     if (small := data.shapes.min(1) < patch).any():
         index = int(small.argmax())
         height, width = data.shapes[index]
-        raise InputError(f"{images.name(index)} is {height} × {width}, smaller than a patch. Lower patch_size from {patch}.")
+        raise InputError(
+            f"{images.name(index)} is {height} × {width}, smaller than a patch. Lower patch_size from {patch}."
+        )
     deviation = [1.0 if data.pixels.depth == 8 else value / 64 for value in data.deviation]
     mean = [0.0 if data.pixels.depth == 8 or data.pixels.channels == 3 else value for value in data.mean]
     return Framing(size=size, span=size, fill=data.fill, mean=mean, deviation=deviation, oblong=oblong)

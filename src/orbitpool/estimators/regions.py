@@ -28,6 +28,7 @@ from orbitpool.transforms import TransformSet, rotations
 
 Kind = Literal["learned", "quadrants", "random", "global", "grid", "pyramid", "rings"]
 Alpha = float | Sequence[float] | None
+FEW_CODES = 100
 LARGEST, GRID = 96, 9  # By default: the working size, and the cells along its side.
 
 
@@ -44,7 +45,8 @@ class RegionPoolClassifier(ImageClassifier):
     augment
         Train on random members of this set, and average the outputs over all of them.
     init, n_regions
-        Where learned regions start; see `nn.RegionPool`.
+        Where learned regions start; see `nn.RegionPool`. By default the paper's quadrants, but under 100 codes
+        a 3 × 3 grid, since so few features are what limits the accuracy.
     alpha, l2, smooth
         Equation 5's α1 (the classifier's L2), α2 and α3. None scales with the data. Give several values for
         any of them, and the best combination is chosen by `cv`-fold cross-validation.
@@ -84,7 +86,7 @@ class RegionPoolClassifier(ImageClassifier):
         regions: Kind = "learned",
         transforms: TransformSet | None = None,
         augment: TransformSet | None = None,
-        init: Start = "quadrants",
+        init: Start | None = None,
         n_regions: int | None = None,
         alpha: Alpha = None,
         l2: Alpha = 0.0,
@@ -137,7 +139,9 @@ class RegionPoolClassifier(ImageClassifier):
         self.verbose = verbose
 
     def _sets(self) -> tuple[TransformSet, TransformSet]:
-        transforms, augment = (rotations(1) if s is None else default_transforms(s) for s in (self.transforms, self.augment))
+        transforms, augment = (
+            rotations(1) if s is None else default_transforms(s) for s in (self.transforms, self.augment)
+        )
         return transforms, augment
 
     def _network(self) -> nn.Module:
@@ -147,7 +151,9 @@ class RegionPoolClassifier(ImageClassifier):
     def _candidates(self, images: int) -> list[Penalties]:
         usual = Penalties.usual(images, self.n_codes)
         given = {"classifier": self.alpha, "l2": self.l2, "smooth": self.smooth}
-        grid = {k: np.atleast_1d(getattr(usual, k) if v is None else v).astype(float).tolist() for k, v in given.items()}
+        grid = {
+            k: np.atleast_1d(getattr(usual, k) if v is None else v).astype(float).tolist() for k, v in given.items()
+        }
         if not all(values and min(values) >= 0 for values in grid.values()):
             raise InputError(f"alpha, l2 and smooth can't be negative or empty: {list(given.values())}.")
         return [Penalties(**values) for values in ParameterGrid(grid)]
@@ -161,20 +167,31 @@ class RegionPoolClassifier(ImageClassifier):
         images = self._images(X, fitting=True)
         labels, classes = self._encode(y, len(images))
         data, candidates = survey(images), self._candidates(len(images))
-        bundle, targets, learning = bundles(data.fingerprints, groups), torch.from_numpy(labels), self.regions == "learned"
+        bundle, targets, learning = (
+            bundles(data.fingerprints, groups),
+            torch.from_numpy(labels),
+            self.regions == "learned",
+        )
         size = max(self.image_size or min(data.side, LARGEST), self.patch_size)
         framing = patch_framing(data, images, self.patch_size, size)
         cells = np.atleast_1d(self.cell_size or max(1, round((size - self.patch_size + 1) / GRID))).tolist()
-        spec = PatchSpec(codes=self.n_codes, patch=self.patch_size, cell=cells[-1], regions=self.n_regions, root=self.root)
-        start: Start = self.init if self.regions == "learned" else self.regions
+        spec = PatchSpec(
+            codes=self.n_codes, patch=self.patch_size, cell=cells[-1], regions=self.n_regions, root=self.root
+        )
+        usual: Start = "grid" if self.n_regions else (3, 3) if self.n_codes < FEW_CODES else "quadrants"
+        start: Start = (self.init or usual) if self.regions == "learned" else self.regions
         solver, results, iterations = Solver(self.solver, self.max_iter), [], 0
         with self._run(checkpoints, data.fingerprints, labels, bundle) as run:
             course = RegionCourse(images, data, framing, *self._sets(), self.memory, run)
             if len(candidates) > 1:
                 splits = folds(labels, bundle, self.cv, run.seed)
                 trial = delayed(course.alone().try_penalties)
-                scores = Parallel(self.n_jobs)(trial(spec, start, learning, targets, *split, candidates, replace(solver)) for split in splits)
-                results = [vars(c) | {"accuracy": float(s)} for c, s in zip(candidates, np.mean(scores, 0), strict=True)]
+                scores = Parallel(self.n_jobs)(
+                    trial(spec, start, learning, targets, *split, candidates, replace(solver)) for split in splits
+                )
+                results = [
+                    vars(c) | {"accuracy": float(s)} for c, s in zip(candidates, np.mean(scores, 0), strict=True)
+                ]
                 candidates = [candidates[int(np.mean(scores, 0).argmax())]]
             held = torch.from_numpy(hold_out(labels, bundle, np.random.default_rng(run.seed)))
             taught, (penalties,) = (~held).nonzero()[:, 0], candidates
@@ -186,7 +203,9 @@ class RegionPoolClassifier(ImageClassifier):
                 options = {"size": self.code_batch, "rounds": self.redundancy, "jobs": self.n_jobs}
                 learned, iterations = learn_in_batches(store, targets, taught, penalties, solver, run, **options)  # type: ignore[arg-type]
                 pool.regions.unprojected = nn.Parameter(learned, requires_grad=False)
-            self.network_, right, curve, objective = fit_on_codes([store], targets, held, penalties, solver, run, "logistic")
+            self.network_, right, curve, objective = fit_on_codes(
+                [store], targets, held, penalties, solver, run, "logistic"
+            )
         self.fitted_ = self.Learned(
             pixels=data.pixels,
             provenance=self._provenance(run, len(images)),

@@ -115,7 +115,9 @@ class TIPoolSegmenter(Estimator):
         with self._run(checkpoints, data.fingerprints, *labels) as run:
             network = trunk.build(data.pixels.channels, classes, default_transforms(self.transforms)).to(run.device)
             sizes = [plane.size * data.pixels.channels for plane in labels]
-            pixels = resident(torch.from_numpy(large_array((sum(sizes),), np.float16, memory=TRAINING_BYTES)), run.device)
+            pixels = resident(
+                torch.from_numpy(large_array((sum(sizes),), np.float16, memory=TRAINING_BYTES)), run.device
+            )
             inputs = [part.view(-1, *plane.shape) for part, plane in zip(pixels.split(sizes), labels, strict=True)]
             for index, image in planes.read():
                 raw = torch.from_numpy(data.pixels.conform(image, planes.name(index))).permute(2, 0, 1)
@@ -138,7 +140,9 @@ class TIPoolSegmenter(Estimator):
     def tiles(self, height: int, width: int, size: int | None = None) -> Iterator[Tile]:
         pool, size = self.network_.pool, size or self.tile_size
         if size is not None and (size < 1 or pool.reach is None):
-            raise InputError(f"tile_size={size} can't be used: it must be positive, and a custom function needs whole images.")
+            raise InputError(
+                f"tile_size={size} can't be used: it must be positive, and a custom function needs whole images."
+            )
         if size is None:
             whole = pool.reach is None or height * width <= 2 * TILE**2
             size = max(height, width) if whole else -(-max(height, width) // -(-max(height, width) // TILE))

@@ -16,7 +16,6 @@ from orbitpool.estimators.segmenter import TIPoolSegmenter, most_likely
 from orbitpool.io import large
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.images import TIFF
-from orbitpool.io.sources import Images
 from orbitpool.io.tables import write_table
 from orbitpool.io.writing import fits_png, stored, write_mask, write_probabilities
 
@@ -24,7 +23,13 @@ PIECE = 256
 
 
 def _table(
-    model: FramedEstimator, X: Any, output: PathLike, header: list[str], row: Callable[[np.ndarray], list[Any]], function: Any, resume: bool
+    model: FramedEstimator,
+    X: Any,
+    output: PathLike,
+    header: list[str],
+    row: Callable[[np.ndarray], list[Any]],
+    function: Any,
+    resume: bool,
 ) -> list[str]:
     images = model._images(X)
 
@@ -49,7 +54,9 @@ def predict_to_csv(model: ImageClassifier, X: Any, output: PathLike, *, resume: 
     def row(probabilities: np.ndarray) -> list[Any]:
         return [names[probabilities.argmax()], float(probabilities.max()), *probabilities.tolist()]
 
-    return _table(model, X, output, ["label", "confidence", *(f"p_{name}" for name in names)], row, model._probabilities, resume)
+    return _table(
+        model, X, output, ["label", "confidence", *(f"p_{name}" for name in names)], row, model._probabilities, resume
+    )
 
 
 def embed_to_csv(model: ImageClassifier, X: Any, output: PathLike, *, resume: bool = False) -> list[str]:
@@ -70,7 +77,9 @@ def mask_paths(model: TIPoolSegmenter, paths: Sequence[PathLike], folder: PathLi
         flat = name.suffix.lower() not in (".gif", ".fits", ".fit", ".fts") and fits_png(model.fitted_.masks)
         outputs.append(Path(folder, name if own else name.with_suffix(".png" if flat else ".tif")))
         if seen.setdefault(str(outputs[-1]).casefold(), path) != path:
-            raise InputError(f"{seen[str(outputs[-1]).casefold()]} and {path} would both give {outputs[-1]}. Rename one.")
+            raise InputError(
+                f"{seen[str(outputs[-1]).casefold()]} and {path} would both give {outputs[-1]}. Rename one."
+            )
     if clash := {path.resolve() for path in inputs} & {path.resolve() for path in outputs}:
         raise InputError(f"The mask would replace the image {min(clash)}. Choose another folder.")
     return outputs
@@ -89,7 +98,9 @@ def _objects(labels: np.ndarray, classes: np.ndarray) -> Iterator[list[Any]]:
             y, x = np.nonzero(blobs)
             area, *sums = (np.bincount(blobs[y, x], weights, count + 1)[1:] for weights in (None, x, y))
             name = " ".join(map(str, np.ravel(classes[value]) + 0))
-            for size, right, down in zip(area.tolist(), (sums[0] / area).tolist(), (sums[1] / area).tolist(), strict=True):
+            for size, right, down in zip(
+                area.tolist(), (sums[0] / area).tolist(), (sums[1] / area).tolist(), strict=True
+            ):
                 yield [plane, number := number + 1, name, size, right, down]
 
 
@@ -125,7 +136,10 @@ def segment_to_folder(
                 raise InputError(f"{name} is segmented tile by tile, which gives neither probability maps nor objects.")
             _segment_large(model, Path(name), output)
             return []
-        found, calibration = model._stack(images.slices(index), name, probabilities=probabilities), images.picture(index).calibration
+        found, calibration = (
+            model._stack(images.slices(index), name, probabilities=probabilities),
+            images.picture(index).calibration,
+        )
         if probabilities:
             write_probabilities(probability_path(output), found, calibration)
             found = found.argmax(-1)

@@ -55,14 +55,18 @@ def transfer_regions(
     labels, classes = model._encode(y, len(images))
     data = replace(survey(images), pixels=first.fitted_.pixels)
     parts = [part for source in sources for part in source.fitted_.parts]
-    usual = Penalties.usual(len(images), sum(part.codes for part in parts)).classifier * (10 if classifier == "svm" else 1)
+    usual = Penalties.usual(len(images), sum(part.codes for part in parts)).classifier * (
+        10 if classifier == "svm" else 1
+    )
     penalties, solver = Penalties(usual if alpha is None else alpha, 0, 0), Solver(model.solver, model.max_iter)
     with model._run(None) as run:
         course = RegionCourse(images, data, framing, *model._sets(), model.memory, run)
         pools = [copy.deepcopy(pool).requires_grad_(False) for source in sources for pool in source.network_.pools]
         held = torch.from_numpy(hold_out(labels, bundles(data.fingerprints, groups), np.random.default_rng(run.seed)))
         stores, targets = [course.store(pool) for pool in pools], torch.from_numpy(labels)
-        model.network_, right, curve, objective = fit_on_codes(stores, targets, held, penalties, solver, run, classifier)
+        model.network_, right, curve, objective = fit_on_codes(
+            stores, targets, held, penalties, solver, run, classifier
+        )
     changed = {
         "provenance": model._provenance(run, len(images)),
         "curve": curve,

@@ -57,12 +57,19 @@ def export_bioimageio(model: TIPoolSegmenter, path: PathLike) -> float:
         "description": summary[:1000],
         "documentation": "README.md",
         "tags": ["segmentation", "unet", "onnx", "2d"],
-        "cite": [{"text": "Laptev, Savinov, Buhmann and Pollefeys, TI-pooling, CVPR 2016", "url": "https://arxiv.org/abs/1604.06318"}],
+        "cite": [
+            {
+                "text": "Laptev, Savinov, Buhmann and Pollefeys, TI-pooling, CVPR 2016",
+                "url": "https://arxiv.org/abs/1604.06318",
+            }
+        ],
         "inputs": [tensor("images", "test_input.npy", [f"channel{k}" for k in range(example.shape[1])], sizes)],
         "outputs": [tensor("probabilities", "test_output.npy", [f"class{k}" for k in range(len(classes))], same)],
         "weights": {"onnx": described("weights.onnx") | {"opset_version": OPSET}},
     }
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as package:
-        for name, contents in (files | {"rdf.yaml": json.dumps(description, indent=2).encode()}).items():  # JSON is YAML.
+        for name, contents in (
+            files | {"rdf.yaml": json.dumps(description, indent=2).encode()}
+        ).items():  # JSON is YAML.
             package.writestr(name, contents)
     return difference

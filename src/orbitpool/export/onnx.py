@@ -24,7 +24,9 @@ class _EndToEnd(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.network = copy.deepcopy(model.network_).cpu()
-        self.prepare = model.fitted_.scaling.standardise if isinstance(model, TIPoolSegmenter) else model.fitted_.framing
+        self.prepare = (
+            model.fitted_.scaling.standardise if isinstance(model, TIPoolSegmenter) else model.fitted_.framing
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.prepare(images)).softmax(1)
@@ -37,7 +39,9 @@ def takes_any_size(model: Any) -> bool:
 def example_images(model: Any, count: int, height: int, width: int) -> np.ndarray:
     """Smooth noise with the training images' mean and spread: (count, channel, height, width)."""
     scaling = model.fitted_.scaling if isinstance(model, TIPoolSegmenter) else model.fitted_.framing
-    coarse = torch.randn(count, len(scaling.mean), height // 4 + 2, width // 4 + 2, generator=torch.Generator().manual_seed(count))
+    coarse = torch.randn(
+        count, len(scaling.mean), height // 4 + 2, width // 4 + 2, generator=torch.Generator().manual_seed(count)
+    )
     noise = torch.nn.functional.interpolate(coarse, (height, width), mode="bilinear").numpy()
     mean, deviation = np.array([scaling.mean, scaling.deviation], np.float32)[..., None, None]
     return mean + noise * deviation * (1 if hasattr(model, "effort") else 64)  # Patch codes scale to 0-255, not to 1.
@@ -76,7 +80,9 @@ def to_onnx(model: Any) -> tuple[bytes, float]:
         raise InputError("Only a classifier or a segmenter can be exported.")
     for transforms in model.transforms_, getattr(model, "augment", None):
         if transforms is not None and not transforms.built_in:
-            raise InputError(f"This model can't be exported: {transforms} runs a Python function, which ONNX can't hold.")
+            raise InputError(
+                f"This model can't be exported: {transforms} runs a Python function, which ONNX can't hold."
+            )
     free, axis = takes_any_size(model), torch.export.Dim.DYNAMIC
     size = (75, 117) if free else input_size(model)
     with _quietly():
@@ -91,22 +97,30 @@ def to_onnx(model: Any) -> tuple[bytes, float]:
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
-            raise InputError(f"This model's backbone can't be written as ONNX: {str(error.__cause__).splitlines()[0]}") from error
+            raise InputError(
+                f"This model's backbone can't be written as ONNX: {str(error.__cause__).splitlines()[0]}"
+            ) from error
     assert program is not None
     graph = program.model.graph
     for node in graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with this computer's paths.
     for value in *graph.inputs, *graph.outputs:
         names = ["batch", "channel", "height", "width"]
-        value.shape = onnxscript.ir.Shape([d if isinstance(d, int) else n for d, n in zip(value.shape or (), names, strict=False)])
+        value.shape = onnxscript.ir.Shape(
+            [d if isinstance(d, int) else n for d, n in zip(value.shape or (), names, strict=False)]
+        )
     program.model.metadata_props.update(classes=json.dumps(model.classes_.tolist()), transforms=repr(model.transforms_))
     contents = program.model_proto.SerializeToString()
     session, difference = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"]), 0.0
     for shape in [(1, 64, 64), (3, 131, 10)] if free else [(1, *size), (3, *size)]:
         images = example_images(model, *shape)
-        difference = np.maximum(difference, np.abs(session.run(None, {"images": images})[0] - expected_output(model, images)).max())
+        difference = np.maximum(
+            difference, np.abs(session.run(None, {"images": images})[0] - expected_output(model, images)).max()
+        )
     if not difference <= TOLERANCE:
-        raise InputError(f"The export was not kept: onnxruntime's probabilities differ from the model's by {difference:.1e}.")
+        raise InputError(
+            f"The export was not kept: onnxruntime's probabilities differ from the model's by {difference:.1e}."
+        )
     return contents, float(difference)
 
 

@@ -8,7 +8,11 @@ from orbitpool.io.model_file import Header
 def describe(header: Header) -> dict[str, Any]:
     """Flat and fit for JSON. Entries that don't apply to this kind of model are left out."""
     settings, fitted = header.settings, header.fitted
-    named = {key: value.get("transforms", {}).get("name") or value.get("module") for key, value in settings.items() if isinstance(value, dict)}
+    named = {
+        key: value.get("transforms", {}).get("name") or value.get("module")
+        for key, value in settings.items()
+        if isinstance(value, dict)
+    }
     settings = settings | named
     pooled = "rotations(4) * flips()" if header.kind.startswith("TIPool") else None
     found = {

@@ -25,7 +25,9 @@ def is_large(path: Path) -> bool:
         return path.suffix.lower() == ".zarr"
     try:
         with tifffile.TiffFile(path) as file:
-            return file.pages.first.is_tiled and file.pages.first.imagelength * file.pages.first.imagewidth > LARGE_PIXELS
+            return (
+                file.pages.first.is_tiled and file.pages.first.imagelength * file.pages.first.imagewidth > LARGE_PIXELS
+            )
     except (OSError, ValueError, IndexError):
         return False  # The ordinary reader says what is wrong with it.
 
@@ -56,14 +58,23 @@ class LargeImage(ExitStack):
             self.height, self.width = (self.array.shape[self.axes.index(axis)] for axis in "YX")
         except (KeyError, IndexError, ValueError, TypeError, OSError) as error:
             self.close()
-            raise InputError(f"Can't read {path}: it is not an OME-Zarr (0.4 or later) or TIFF image ({error}).") from error
+            raise InputError(
+                f"Can't read {path}: it is not an OME-Zarr (0.4 or later) or TIFF image ({error})."
+            ) from error
         self.stack = {k: self.array.shape[k] for k, axis in enumerate(self.axes) if axis not in "YXCS"}
         self.slices = math.prod(self.stack.values())
 
     def read(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
         """(height, width, channel)"""
-        place = dict(zip(self.stack, np.unravel_index(plane, tuple(self.stack.values())), strict=True)) if self.stack else {}
-        index = tuple(int(place[k]) if k in place else {"Y": rows, "X": columns}.get(a, slice(None)) for k, a in enumerate(self.axes))
+        place = (
+            dict(zip(self.stack, np.unravel_index(plane, tuple(self.stack.values())), strict=True))
+            if self.stack
+            else {}
+        )
+        index = tuple(
+            int(place[k]) if k in place else {"Y": rows, "X": columns}.get(a, slice(None))
+            for k, a in enumerate(self.axes)
+        )
         try:
             pixels = arrange(self.array[index], "".join(axis for axis in self.axes if axis in "YXCS"), None)[0]
             return pixels if self.channels is None else pixels[..., list(self.channels)]
@@ -81,22 +92,41 @@ class LargeImage(ExitStack):
             shape = (self.slices,) * (self.slices > 1) + (self.height, self.width) + (3,) * colour
             options = tiff_options(self.calibration, "Z" * (self.slices > 1) + "YX" + "S" * colour, dtype)
             options |= {"imagej": False, "bigtiff": math.prod(shape) * dtype.itemsize > 2**31, "maxworkers": 1}
-            tifffile.imwrite(partial, tiles, shape=shape, dtype=dtype, tile=(TILE, TILE), photometric="rgb" if colour else "minisblack", **options)
+            tifffile.imwrite(
+                partial,
+                tiles,
+                shape=shape,
+                dtype=dtype,
+                tile=(TILE, TILE),
+                photometric="rgb" if colour else "minisblack",
+                **options,
+            )
 
     def _write_zarr(self, target: Path, tiles: Iterator[np.ndarray], dtype: np.dtype, colour: bool) -> None:
         import zarr
 
         if colour and "C" not in self.axes:
             raise InputError(f"{self.path} has no channel axis to hold a colour mask.")
-        shape = [(3 if colour else 1) if axis == "C" else size for axis, size in zip(self.axes, self.array.shape, strict=True)]
+        shape = [
+            (3 if colour else 1) if axis == "C" else size
+            for axis, size in zip(self.axes, self.array.shape, strict=True)
+        ]
         scales = self.scales | {"datasets": [self.scales["datasets"][0] | {"path": "0"}]}
         modern = self.zarr_format == 3
         attributes: Any = {"ome": {"version": "0.5", "multiscales": [scales]}} if modern else {"multiscales": [scales]}
-        naming: Any = {"dimension_names": [axis["name"] for axis in scales["axes"]]} if modern else {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
+        naming: Any = (
+            {"dimension_names": [axis["name"] for axis in scales["axes"]]}
+            if modern
+            else {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
+        )
         group = zarr.create_group(target, zarr_format=self.zarr_format, attributes=attributes)
-        array = group.create_array("0", shape=shape, dtype=dtype, chunks=tuple(TILE if a in "YX" else 1 for a in self.axes), **naming)
+        array = group.create_array(
+            "0", shape=shape, dtype=dtype, chunks=tuple(TILE if a in "YX" else 1 for a in self.axes), **naming
+        )
         corners = product(np.ndindex(*self.stack.values()), range(0, self.height, TILE), range(0, self.width, TILE))
         for (place, y, x), tile in zip(corners, tiles, strict=True):
             at = dict(zip(self.stack, place, strict=True))
             spans = {"Y": slice(y, y + TILE), "X": slice(x, x + TILE), "C": slice(None) if colour else 0}
-            array[tuple(at[k] if k in at else spans[a] for k, a in enumerate(self.axes))] = np.moveaxis(tile, -1, 0) if colour else tile
+            array[tuple(at[k] if k in at else spans[a] for k, a in enumerate(self.axes))] = (
+                np.moveaxis(tile, -1, 0) if colour else tile
+            )

@@ -27,7 +27,9 @@ def _values(picture: Picture, name: str, *, indices: bool) -> tuple[np.ndarray, 
     if pixels.shape[-1] == 1 or (pixels.shape[-1] == 3 and (pixels == pixels[..., :1]).all()):
         return pixels[..., 0], False
     if pixels.shape[-1] != 3 or pixels.max() > 255:
-        raise InputError(f"The mask {name} has {pixels.shape[-1]} channels of {pixels.dtype}; it needs one value or one 8-bit colour a pixel.")
+        raise InputError(
+            f"The mask {name} has {pixels.shape[-1]} channels of {pixels.dtype}; it needs one value or one 8-bit colour a pixel."
+        )
     return pixels.astype(np.int32) @ _PACK.astype(np.int32), True
 
 
@@ -41,12 +43,23 @@ def _one_blob_each(values: np.ndarray) -> bool:
     return sum(count == 1 for count in blobs) >= 0.8 * len(blobs)
 
 
+def _speckled(values: np.ndarray) -> bool:
+    """Whether most values occur in scattered pixels, as around a blurred edge, and not in areas."""
+    _, numbers = np.unique(values, return_inverse=True)
+    corner = numbers[:-1, :-1]
+    solid = (corner == numbers[1:, :-1]) & (corner == numbers[:-1, 1:])
+    shares = np.bincount(corner.ravel(), solid.ravel()) / np.bincount(corner.ravel()).clip(min=1)
+    return len(shares) > 0 and bool(np.median(shares) < 0.1)
+
+
 def _check_count(names: list[str], masks: list[np.ndarray], each: list[np.ndarray], total: int) -> None:
     worst = max(range(len(each)), key=lambda index: len(each[index]))
     name, found = names[worst], each[worst]
-    lossy = name.lower().endswith((".jpg", ".jpeg", ".webp")) and len(found) > 4
+    lossy = len(found) > 4 and _speckled(masks[worst][0])
     varied = len({len(values) for values in each}) > 1 or len(found) > 16
-    numbered = len(found) > 6 and varied and _one_blob_each(masks[worst]) and all(v[-1] - v[0] < 2 * len(v) for v in each)
+    numbered = (
+        len(found) > 6 and varied and _one_blob_each(masks[worst]) and all(v[-1] - v[0] < 2 * len(v) for v in each)
+    )
     if not lossy and (numbered or (total > MAX_CLASSES and _one_blob_each(masks[worst]))):
         raise InputError(
             f"The mask {name} has {len(found)} values, one an object: these are instance labels. "
@@ -73,17 +86,27 @@ class MaskStyle(BaseModel, frozen=True):
     def learn(cls, masks: Images, threshold: float | None, unlabelled: Value | None) -> Self:
         names, pictures = [masks.name(k) for k in range(len(masks))], [masks.picture(k) for k in range(len(masks))]
         palette = _shared_palette(pictures)
-        read = [_values(picture, name, indices=palette is not None) for picture, name in zip(pictures, names, strict=True)]
+        read = [
+            _values(picture, name, indices=palette is not None) for picture, name in zip(pictures, names, strict=True)
+        ]
         colour = threshold is None and any(packed for _, packed in read)
         arrays = [values * _PACK.sum() if colour and not packed else values for values, packed in read]
-        skip = None if unlabelled is None else float(np.broadcast_to(unlabelled, 3) @ _PACK if colour else np.ravel(unlabelled)[0])
+        skip = (
+            None
+            if unlabelled is None
+            else float(np.broadcast_to(unlabelled, 3) @ _PACK if colour else np.ravel(unlabelled)[0])
+        )
         each = [_distinct(values) for values in arrays]
         found, dtype = np.unique(np.concatenate(each)), np.result_type(*(values.dtype for values in arrays))
         if not np.isfinite(found).all():
-            raise InputError(f"The mask {next(n for n, v in zip(names, each, strict=True) if not np.isfinite(v).all())} holds NaN.")
+            raise InputError(
+                f"The mask {next(n for n, v in zip(names, each, strict=True) if not np.isfinite(v).all())} holds NaN."
+            )
         if threshold is not None:
             if not found[0] < threshold <= found[-1]:
-                raise InputError(f"The masks' values run from {found[0]} to {found[-1]}, so the threshold {threshold:g} leaves one class.")
+                raise InputError(
+                    f"The masks' values run from {found[0]} to {found[-1]}, so the threshold {threshold:g} leaves one class."
+                )
             return cls(values=[0, 255], dtype="|u1", threshold=threshold, unlabelled=skip)
         _check_count(names, arrays, each, len(found))
         found = found[found != skip]
@@ -92,7 +115,9 @@ class MaskStyle(BaseModel, frozen=True):
         if len(found) < 2:
             raise InputError(f"The masks hold only the value {found.tolist()}; training needs at least two classes.")
         listed = None if palette is None else palette[: int(found.max()) + 1].tolist()
-        return cls(values=found.tolist(), dtype="|u1" if colour else dtype.str, colour=colour, palette=listed, unlabelled=skip)
+        return cls(
+            values=found.tolist(), dtype="|u1" if colour else dtype.str, colour=colour, palette=listed, unlabelled=skip
+        )
 
     @property
     def classes(self) -> np.ndarray:
@@ -109,7 +134,11 @@ class MaskStyle(BaseModel, frozen=True):
         else:
             values = values * _PACK.sum() if self.colour and not packed else values
             known = np.array(self.values)
-            if known.tolist() in ([0, 1], [0, 255]) and _distinct(values).tolist() in ([0, 1], [0, 255]) and self.unlabelled is None:
+            if (
+                known.tolist() in ([0, 1], [0, 255])
+                and _distinct(values).tolist() in ([0, 1], [0, 255])
+                and self.unlabelled is None
+            ):
                 return (values > 0).astype(np.uint8)
             labels = np.searchsorted(known, values).clip(max=len(known) - 1).astype(np.uint8)
             if (unknown := (known[labels] != values) & (values != self.unlabelled)).any():

@@ -81,7 +81,7 @@ class PixelFormat(BaseModel, frozen=True):
                 f"{name} is {depth}-bit but the training images are {self.depth}-bit, and with 16-bit values up "
                 f"to only {wide:.0f} there is no telling how the two scales relate. Save them all at one depth."
             )
-        fractions = self.depth and self.peak > 16 and image.dtype.kind == "f" and 0 <= values.min() and 0 < top <= 1
+        fractions = self.depth and self.peak > 16 and image.dtype.kind == "f" and values.min() >= 0 and 0 < top <= 1
         if fractions or (image.dtype.kind in "iu" and not self.depth and self.peak <= 1 and top > 16):
             raise InputError(
                 f"{name} has values up to {top:g}, but the training images go up to {self.peak:g}. "

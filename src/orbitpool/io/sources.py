@@ -84,7 +84,9 @@ class Images:
     def name(self, index: int) -> str:
         number, plane = self._place(index)
         item = self.items[number]
-        return (os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {number}") + f"[{plane}]" * (plane is not None)
+        return (os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {number}") + f"[{plane}]" * (
+            plane is not None
+        )
 
     def picture(self, index: int) -> Picture:
         number, plane = self._place(index)
@@ -92,9 +94,13 @@ class Images:
         if not isinstance(item, str | os.PathLike):
             array = np.asarray(item.convert("RGB") if getattr(item, "mode", None) in ("P", "CMYK") else item)
             if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
-                raise InputError(f"Image {number} must be numbers of (height, width[, channel]), not {array.dtype} {array.shape}.")
+                raise InputError(
+                    f"Image {number} must be numbers of (height, width[, channel]), not {array.dtype} {array.shape}."
+                )
             return Picture(np.atleast_3d(array)[None])
-        picture = self._kept.get(number) or self._latest.get(number) or read_picture(item, channel_axis=self.channel_axis)
+        picture = (
+            self._kept.get(number) or self._latest.get(number) or read_picture(item, channel_axis=self.channel_axis)
+        )
         self._latest = {number: picture}
         if number not in self._kept and picture.pixels.nbytes <= self._room:
             self._kept[number], self._room = picture, self._room - picture.pixels.nbytes - 1000

@@ -63,7 +63,9 @@ def read_table(table: Path) -> tuple[list[str], list[str], list[str] | None]:
             matches = [str(table.parent / name)] if (table.parent / name).is_file() else by_ending().get(key, [])
             if len(matches) != 1:
                 problem = f"could be {matches[0]} or {matches[1]}" if matches else f"is not under {table.parent}"
-                raise InputError(f"{table}, line {line}: {row['file']} {problem}. Give its path from the table's folder.")
+                raise InputError(
+                    f"{table}, line {line}: {row['file']} {problem}. Give its path from the table's folder."
+                )
             paths += matches
             labels.append(unicodedata.normalize("NFC", row["label"]))
             groups += [row["group"]] if "group" in row else []

@@ -42,7 +42,9 @@ def write_mask(path: Path, labels: np.ndarray, style: MaskStyle, calibration: di
             return
         values = values.astype(np.uint8) if values.dtype == bool else values
         axes = "Z" * (len(values) > 1) + "YX" + "S" * style.colour
-        options = tiff_options(calibration, axes, values.dtype) | {"photometric": "rgb" if style.colour else "minisblack"}
+        options = tiff_options(calibration, axes, values.dtype) | {
+            "photometric": "rgb" if style.colour else "minisblack"
+        }
         if style.palette:
             colours = np.pad(np.array(style.palette, np.uint16), ((0, 256 - len(style.palette)), (0, 0)))
             options |= {"photometric": "palette", "colormap": 257 * colours.T}
@@ -52,6 +54,8 @@ def write_mask(path: Path, labels: np.ndarray, style: MaskStyle, calibration: di
 def write_probabilities(path: Path, probabilities: np.ndarray, calibration: dict[str, Any]) -> None:
     """Write (slice, height, width, class) as a float32 TIFF with one channel a class."""
     planes = np.moveaxis(probabilities, -1, 1)
-    options = tiff_options({"imagej": not calibration.get("ome")} | calibration, "ZCYX"[len(planes) == 1 :], planes.dtype)
+    options = tiff_options(
+        {"imagej": not calibration.get("ome")} | calibration, "ZCYX"[len(planes) == 1 :], planes.dtype
+    )
     with replacing(path) as partial:
         tifffile.imwrite(partial, planes if len(planes) > 1 else planes[0], photometric="minisblack", **options)

@@ -81,7 +81,10 @@ def _backward_kernel(size: int, depth: int, outputs: int, to_input: bool) -> Any
         for image in range(share[0], share[1]):
             _copy_rows(pixel, height, line, (x, image * height * line, line), (padded, inside, stride))
             for index in range(down * right):
-                at, top = (image * down * right + index) * outputs, 2 * (index // right * stride + index % right * depth)
+                at, top = (
+                    (image * down * right + index) * outputs,
+                    2 * (index // right * stride + index % right * depth),
+                )
                 if index % room == 0:
                     for output in range(outputs):
                         filled[output] = output * room

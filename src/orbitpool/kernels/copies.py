@@ -70,5 +70,9 @@ def stacked_copies(images: Tensor, transforms: TransformSet, fill: Fill, channel
         out = np.empty((len(transforms), batch, channels, size * size), np.float32)
     pixels, table = images.detach().contiguous().numpy(), _table(transforms, size, fill)
     in_parallel(lambda *share: _gather(pixels, *table, out, *share), batch, 100 * out.size)
-    strides = (size * size * channels, 1, size * channels, channels) if channels_last else (channels * size * size, size * size, size, 1)
+    strides = (
+        (size * size * channels, 1, size * channels, channels)
+        if channels_last
+        else (channels * size * size, size * size, size, 1)
+    )
     return torch.from_numpy(out).as_strided((len(transforms) * batch, channels, size, size), strides)

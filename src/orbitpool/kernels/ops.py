@@ -19,9 +19,7 @@ def conv_pool(x: Tensor, weight: Tensor, bias: Tensor, pad: int, dtype: torch.dt
 
 
 @custom_op("orbitpool::conv_pool_backward", mutates_args=(), device_types="cpu")
-def _conv_pool_backward(
-    grad: Tensor, x: Tensor, weight: Tensor, won: Tensor, to_input: bool, pad: int
-) -> list[Tensor]:
+def _conv_pool_backward(grad: Tensor, x: Tensor, weight: Tensor, won: Tensor, to_input: bool, pad: int) -> list[Tensor]:
     from orbitpool.kernels.conv_pool import backward
 
     return backward(grad.contiguous(), x.contiguous(), weight, won.contiguous(), pad, to_input)

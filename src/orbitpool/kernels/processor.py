@@ -13,6 +13,7 @@ LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 REGISTERS = 32 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 16
 BFLOAT16_DOT = "+avx512bf16" in _FEATURES
 
+
 def allocate(*shape: int, dtype: torch.dtype = torch.float32, zero: bool = False) -> Tensor:
     """A tensor that starts on a cache line, in numpy's memory, whose huge pages fault far less often."""
     size = math.prod(shape) * dtype.itemsize

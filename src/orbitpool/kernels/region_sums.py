@@ -54,13 +54,17 @@ class RegionSums(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, codes: Tensor, rows: Tensor, views: Tensor, table: Tensor, rooted: bool) -> Tensor:
+    def forward(
+        ctx: Any, weight: Tensor, codes: Tensor, rows: Tensor, views: Tensor, table: Tensor, rooted: bool
+    ) -> Tensor:
         blocks, turns, _, regions, lanes = ctx.shape = weight.shape
         given = flat(codes), (flat(rows.contiguous()), flat(views.contiguous())), table.numpy()
 
         def launch(forward: bool, *tensors: Tensor) -> None:
             run, arrays = _kernel(regions, lanes, rooted, forward), [flat(tensor) for tensor in tensors]
-            in_parallel(lambda *share: run(*given, *arrays, blocks, share), blocks * turns, 4 * len(rows) * tensors[0].numel())
+            in_parallel(
+                lambda *share: run(*given, *arrays, blocks, share), blocks * turns, 4 * len(rows) * tensors[0].numel()
+            )
 
         pooled = allocate(len(rows), regions, turns, blocks, lanes)
         launch(True, allocate(*weight.shape).copy_(weight), pooled, pooled)

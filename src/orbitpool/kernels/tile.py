@@ -134,9 +134,13 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Start bringing `array[offset]` into the second cache."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.bitcast(builder.gep(data_of(context, builder, array, args[0]), [args[1]]), ir.IntType(8).as_pointer())
+        pointer = builder.bitcast(
+            builder.gep(data_of(context, builder, array, args[0]), [args[1]]), ir.IntType(8).as_pointer()
+        )
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT, INT, INT])
-        builder.call(get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [pointer, INT(0), INT(2), INT(1)])
+        builder.call(
+            get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [pointer, INT(0), INT(2), INT(1)]
+        )
         return context.get_dummy_value()
 
     return types.void(array, types.intp), build

@@ -134,8 +134,7 @@ def add_outer(typing: Any, total: Any, x: Any, starts: Any, step: Any, weights: 
             for start, lanes in pieces(total.width)
         }
         scalars = [
-            builder.load(builder.gep(inputs, [builder.add(start, args[3])]))
-            for start in unpack_tuple(builder, args[2])
+            builder.load(builder.gep(inputs, [builder.add(start, args[3])])) for start in unpack_tuple(builder, args[2])
         ]
         sums = []
         for (row, start, lanes), vector in zip(total.registers, total.unpack(builder, args[0]), strict=True):

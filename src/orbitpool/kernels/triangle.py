@@ -49,12 +49,16 @@ def _kernel(side: int, channels: int, width: int, epsilon: float) -> Any:
             lengths = zeros(ROWS, LANES)
             for first in range(0, size, LANES):
                 part = add(zeros(ROWS, LANES), load(lane, offset, first, 0))
-                part = products(part, patches[first:], starts, (1, 0, size - first), factor, first * (size + LANES), LANES)
+                part = products(
+                    part, patches[first:], starts, (1, 0, size - first), factor, first * (size + LANES), LANES
+                )
                 lengths = add_product(lengths, part, part)
             store(lengths, squares, 0, LANES)
             # A patch sums to zero, so its last value says nothing new, and the length can take its place.
             for index in range(ROWS):
-                patches[index * size + size - 1] = total_of(load(lane, squares, index * LANES, 0)) if index < filled else 0
+                patches[index * size + size - 1] = (
+                    total_of(load(lane, squares, index * LANES, 0)) if index < filled else 0
+                )
             for first in range(0, padded, width):
                 part = add(zeros(ROWS, width), load(row, constant, first, 0))
                 part = products(part, patches, starts, (1, 0, size), panels, first * size, width)

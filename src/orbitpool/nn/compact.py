@@ -11,7 +11,12 @@ def compact_trunk(channels: int, size: int, width: int = 32) -> nn.Sequential:
     Pooling comes before the normalisation so that each halving is one fused kernel. The map is flattened,
     not averaged: once the maximum has found a pose, position is informative.
     """
-    layers: list[nn.Module] = [nn.Conv2d(channels, width, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2), nn.BatchNorm2d(width)]
+    layers: list[nn.Module] = [
+        nn.Conv2d(channels, width, 5, padding=2),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.BatchNorm2d(width),
+    ]
     halvings = max(0, (size // 4).bit_length() - 2)
     widths = {0: [], 1: [2], 2: [2, 4]}.get(halvings) or [1.5, 3, *[4] * (halvings - 2)][:halvings]
     inputs, size = width, size // 2

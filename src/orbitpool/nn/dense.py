@@ -36,7 +36,9 @@ class DenseTIPool(nn.Module):
         super().__init__()
         for step in (step for member in transforms for step in member.steps):
             if isinstance(step, Custom) and step.undo is None:
-                raise InputError(f"A mask must be turned back, and {step.name} can't be: give custom(..., inverse=...).")
+                raise InputError(
+                    f"A mask must be turned back, and {step.name} can't be: give custom(..., inverse=...)."
+                )
         self.trunk, self.transforms, self.stride, self.halo = trunk, transforms, stride, halo
 
     def extra_repr(self) -> str:

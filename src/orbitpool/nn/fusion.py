@@ -43,7 +43,10 @@ def wants_channels_last(layers: list[nn.Module], images: Tensor) -> bool:
     """Whether the caller chose that layout, for the images or for the first layer's weights."""
     first = layers[0] if layers else None
     weight = images if first is None or type(first) is nn.Conv2d else next(first.parameters(), images)
-    return any(t.ndim == 4 and not t.is_contiguous() and t.is_contiguous(memory_format=torch.channels_last) for t in (images, weight))
+    return any(
+        t.ndim == 4 and not t.is_contiguous() and t.is_contiguous(memory_format=torch.channels_last)
+        for t in (images, weight)
+    )
 
 
 def _kernel_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
@@ -67,7 +70,10 @@ def _convolve(conv: nn.Conv2d, rest: list[nn.Module], x: Tensor) -> tuple[Tensor
     weight, bias = conv.weight, conv.bias
     if x.is_cpu or torch.is_autocast_enabled(x.device.type):
         x = x.to(memory_format=torch.channels_last)
-    if torch.compiler.is_exporting() or x.numel() * weight.numel() < FUSED_WORK * conv.in_channels * conv.stride[0] ** 2:
+    if (
+        torch.compiler.is_exporting()
+        or x.numel() * weight.numel() < FUSED_WORK * conv.in_channels * conv.stride[0] ** 2
+    ):
         return conv._conv_forward(x, weight, bias), rest
     if _are(rest, nn.BatchNorm2d) and not rest[0].training and rest[0].affine and rest[0].track_running_stats:
         norm, *rest = rest

@@ -43,7 +43,9 @@ def region_sums(weight: Tensor, blocks: Tensor, rows: Tensor, views: Tensor, tab
     if blocks.is_cpu and weight.dtype == torch.float32 and eager():
         from orbitpool.kernels.region_sums import RegionSums
 
-        pooled = RegionSums.apply(blocked.cpu(), blocks.contiguous(), rows.cpu(), views.cpu(), table.cpu(), root).to(weight.device)
+        pooled = RegionSums.apply(blocked.cpu(), blocks.contiguous(), rows.cpu(), views.cpu(), table.cpu(), root).to(
+            weight.device
+        )
     else:
         codes = blocks.transpose(1, 2)[rows[:, None, None], table[views]].to(weight.dtype)
         pooled = squash(torch.einsum("itcbw,btcrw->irtbw", codes, blocked), root)
@@ -109,7 +111,12 @@ class PatchPool(nn.Module):
     def _features(self, images: Tensor) -> Tensor:
         blocks, count = to_blocks(self.encode(images), len(self.group)), len(self.augment)
         pairs = torch.arange(images.shape[0] * count, device=images.device)
-        return self.pooled(blocks, pairs // count, pairs % count, self.regions.weight).unflatten(0, (-1, count)).mean(1).flatten(1)
+        return (
+            self.pooled(blocks, pairs // count, pairs % count, self.regions.weight)
+            .unflatten(0, (-1, count))
+            .mean(1)
+            .flatten(1)
+        )
 
     def images_at_once(self) -> int:
         return math.ceil(CODE_VALUES / (len(self.encoded) * self.table.shape[2] * len(self.encoder.centroids)))

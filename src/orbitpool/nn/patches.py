@@ -56,7 +56,9 @@ class PatchEncoder(nn.Module):
                 raise InputError(f"{name} must be a whole number from 1 to {MAX_CODES:,}, not {value!r}.")
         self.side, self.stride, self.cell, size = int(side), int(stride), int(cell), side * side * channels
         if size > MAX_PATCH_VALUES:
-            raise InputError(f"A patch of {side} × {side} × {channels} is past the limit of {MAX_PATCH_VALUES:,} values.")
+            raise InputError(
+                f"A patch of {side} × {side} × {channels} is past the limit of {MAX_PATCH_VALUES:,} values."
+            )
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("whitening", torch.eye(size))
         self.register_buffer("centroids", torch.zeros(codes, size))
@@ -93,7 +95,9 @@ class PatchEncoder(nn.Module):
             sums.append(images.new_tensor([[position in span for position in every] for span in spans]))
         patches = F.unfold(images, self.side, stride=self.stride).unflatten(1, (images.shape[1], -1))
         white = (normalise(patches.permute(0, 3, 2, 1).flatten(2)) - self.mean) @ self.whitening
-        squared = F.linear(white, -2 * self.centroids, self.centroids.square().sum(1)) + white.square().sum(2, keepdim=True)
+        squared = F.linear(white, -2 * self.centroids, self.centroids.square().sum(1)) + white.square().sum(
+            2, keepdim=True
+        )
         distances = squared.clamp(min=0).sqrt()
         codes = (distances.mean(2, keepdim=True) - distances).relu()
         by_row = sums[0] @ codes.reshape(images.shape[0], sums[0].shape[1], -1)

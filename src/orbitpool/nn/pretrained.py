@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from orbitpool.errors import InputError
+from orbitpool.nn.linear import convolve_linears
 from orbitpool.nn.regions import RegionPool
 from orbitpool.transforms.framing import rescale
 
@@ -82,14 +83,20 @@ class PretrainedTrunk(nn.Module):
             step = max(1, count // LAYERS)
             self.options = {"indices": list(range(count - 1, -1, -step))[:LAYERS][::-1], "intermediates_only": True}
             if "return_prefix_tokens" in inspect.signature(self.model.forward_intermediates).parameters:
-                self.options |= {"norm": True, "return_prefix_tokens": bool(getattr(self.model, "num_prefix_tokens", 0))}
+                self.options |= {
+                    "norm": True,
+                    "return_prefix_tokens": bool(getattr(self.model, "num_prefix_tokens", 0)),
+                }
             if stages:
                 self.options["stop_early"] = True
                 self.model.prune_intermediate_layers(self.options["indices"])
+        convolve_linears(self.model)
         self.model.to(memory_format=torch.channels_last).eval().requires_grad_(not frozen)
         with torch.no_grad():
             maps = self._outputs(torch.zeros(1, channels, self.size, self.size))[0]
-        self.pools = nn.ModuleList(RegionPool(m.shape[1], _grid(m.shape[2]), 2, "rings") for m in maps if regions != "average")
+        self.pools = nn.ModuleList(
+            RegionPool(m.shape[1], _grid(m.shape[2]), 2, "rings") for m in maps if regions != "average"
+        )
         self.pools.requires_grad_(regions == "learned")
         self.frozen = frozen
 

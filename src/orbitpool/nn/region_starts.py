@@ -44,7 +44,11 @@ def start_regions(init: Start, count: int | None, channels: int, height: int, wi
     elif isinstance(init, tuple | list) and len(init) == 2:
         regions = _cells(*init, height, width)
     else:
-        raise ValueError(f"init must be quadrants, grid, pyramid, random, global, rings or (rows, columns), not {init!r}.")
+        raise ValueError(
+            f"init must be quadrants, grid, pyramid, random, global, rings or (rows, columns), not {init!r}."
+        )
     if count and len(regions) != count:
-        raise ValueError(f"init={init!r} makes {len(regions)} regions, not {count}. A grid has n², a pyramid 5, 21, ...")
+        raise ValueError(
+            f"init={init!r} makes {len(regions)} regions, not {count}. A grid has n², a pyramid 5, 21, ..."
+        )
     return regions.repeat(channels, 1, 1, 1)

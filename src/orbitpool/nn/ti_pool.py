@@ -133,7 +133,9 @@ def _features_by_shape(layers: list[nn.Module], copies: list[Tensor], channels_l
         by_shape.setdefault(tuple(copy.shape[2:]), []).append(index)
     parts, layout = {}, torch.channels_last if channels_last else torch.contiguous_format
     for indices in by_shape.values():
-        output = _features(layers, torch.cat([copies[index] for index in indices]).contiguous(memory_format=layout), channels_last)
+        output = _features(
+            layers, torch.cat([copies[index] for index in indices]).contiguous(memory_format=layout), channels_last
+        )
         if len(by_shape) == 1:
             return output
         parts.update(zip(indices, output.unflatten(0, (len(indices), -1)), strict=True))

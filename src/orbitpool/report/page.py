@@ -58,7 +58,10 @@ def _classifier(model: Any, images: Images, y: Any) -> dict[str, Any]:
         "calibration": plots.plot_calibration(model, images, y, probabilities=found),
         "matrix": len(names) > plots.LABELLED_CLASSES and plots.plot_confusion(model, images, y, probabilities=found),
         "wrong": len(wrong),
-        "mistakes": [card(k, f"labelled {names[true[k]]}", f"predicted {names[answers[k]]}, {found[k].max():.0%}") for k in wrong[:SHOWN]],
+        "mistakes": [
+            card(k, f"labelled {names[true[k]]}", f"predicted {names[answers[k]]}, {found[k].max():.0%}")
+            for k in wrong[:SHOWN]
+        ],
         "suspects": [
             card(k, f"labelled {names[true[k]]}", f"{votes} of its {count} nearest are {names[other]}")
             for k, other, votes, count in probes.mislabelled(features, true)[:SHOWN]
@@ -67,7 +70,10 @@ def _classifier(model: Any, images: Images, y: Any) -> dict[str, Any]:
         "canonical": len(model.transforms_) > 1 and sheets.plot_canonical(model, images.part(alike.tolist())),
         "evidence": sheets.plot_evidence(model, images.part(examples[np.sort(firsts)[:4]].tolist())),
         "dictionary": regions and sheets.plot_dictionary(model),
-        "regions": (regions or (model.regions == "learned" and len(getattr(model.network_.pools[-1].trunk, "pools", ())))) and sheets.plot_regions(model),
+        "regions": (
+            regions or (model.regions == "learned" and len(getattr(model.network_.pools[-1].trunk, "pools", ())))
+        )
+        and sheets.plot_regions(model),
     }
 
 
@@ -88,7 +94,10 @@ def _segmenter(model: TIPoolSegmenter, images: Images, y: Any) -> dict[str, Any]
         "by_class": [(name, f"{size:,}", f"{dice:.3f}", f"{iou:.3f}") for name, size, dice, iou in rows],
         "matrix": False,
         "turning": plots.plot_turning(model, images.part([order[len(order) // 2]])),
-        "overlays": {"The worst images": [overlay(k) for k in order[:count]], "The best images": [overlay(k) for k in order[: count - 1 : -1][:3]]},
+        "overlays": {
+            "The worst images": [overlay(k) for k in order[:count]],
+            "The best images": [overlay(k) for k in order[: count - 1 : -1][:3]],
+        },
     }
 
 

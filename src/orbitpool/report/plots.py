@@ -88,19 +88,33 @@ def plot_turning(model: Any, image: Any) -> Figure:
         top, left = (max(0, (side - 192) // 2) for side in pixels.shape[:2])
         pixels = pixels[top : top + 192, left : left + 192]
     raw = torch.from_numpy(model.fitted_.pixels.conform(pixels, images.name(0))).permute(2, 0, 1)[None]
-    copies = [copy[0].permute(1, 2, 0).numpy() for copy in turns(raw, fill="reflect" if segmenting else model.fitted_.framing.fill)]
+    copies = [
+        copy[0].permute(1, 2, 0).numpy()
+        for copy in turns(raw, fill="reflect" if segmenting else model.fitted_.framing.fill)
+    ]
     with model.silenced():
         found = model.predict_proba(Images(copies))
     if segmenting:
-        discs = [torch.hypot(*positions(*p.shape[:2], torch.float32, raw.device)).numpy() < min(p.shape[:2]) / 2 for p in found]
-        curve, label = [1 - p[disc, 0].mean() for p, disc in zip(found, discs, strict=True)], "mean foreground probability"
+        discs = [
+            torch.hypot(*positions(*p.shape[:2], torch.float32, raw.device)).numpy() < min(p.shape[:2]) / 2
+            for p in found
+        ]
+        curve, label = (
+            [1 - p[disc, 0].mean() for p, disc in zip(found, discs, strict=True)],
+            "mean foreground probability",
+        )
     else:
-        curve, label = list(found[:, found[0].argmax()]), f"probability of {short(model.classes_[found[0].argmax()], 20)}"
+        curve, label = (
+            list(found[:, found[0].argmax()]),
+            f"probability of {short(model.classes_[found[0].argmax()], 20)}",
+        )
     figure = Figure((8, 3.6), layout="constrained")
     grid = figure.add_gridspec(2, 8, height_ratios=[1, 2.3])
     for column, copy in enumerate(copies[::3]):
         axes = figure.add_subplot(grid[0, column])
-        axes.imshow(displayable(copy.clip(0, 255).round().astype(np.uint8) if model.fitted_.pixels.depth == 8 else copy, 160))
+        axes.imshow(
+            displayable(copy.clip(0, 255).round().astype(np.uint8) if model.fitted_.pixels.depth == 8 else copy, 160)
+        )
         axes.set_axis_off()
     axes = figure.add_subplot(grid[1, :], xlabel="angle", xlim=(-22.5, 352), ylim=(0, 1.05))
     axes.plot(np.arange(24) * 15, curve, color=BLUE, marker="o", markersize=4)

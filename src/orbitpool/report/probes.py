@@ -31,7 +31,9 @@ def evidence(model: Any, image: Tensor) -> tuple[int, np.ndarray]:
     size = image.shape[-1]
     x, y = positions(size, size, image.dtype, image.device)
     centres = (torch.arange(GRID) + 0.5 - GRID / 2) * size / GRID
-    spots = torch.stack([torch.exp(-((x - right) ** 2 + (y - down) ** 2) * (GRID / size) ** 2) for down in centres for right in centres])
+    spots = torch.stack(
+        [torch.exp(-((x - right) ** 2 + (y - down) ** 2) * (GRID / size) ** 2) for down in centres for right in centres]
+    )
     plain = border(image).median(-1).values if model.fitted_.framing.fill == "background" else image.mean((1, 2))
     faded = image.lerp(plain[:, None, None], (1.5 * spots[:, None]).clamp(max=1))
     with model._predicting() as device:
@@ -69,4 +71,6 @@ def mislabelled(features: np.ndarray, labels: np.ndarray) -> list[tuple[int, int
     nearest = torch.cat([(part @ points.T).topk(count + 1).indices[:, 1:] for part in points.split(1024)])
     votes, others = F.one_hot(classes[nearest]).sum(1).max(1)
     suspect = (others != classes) & (votes >= count - 1) & (classes.bincount()[classes] > 2)
-    return sorted(((k, int(others[k]), int(votes[k]), count) for k in suspect.nonzero()[:, 0].tolist()), key=lambda row: -row[2])
+    return sorted(
+        ((k, int(others[k]), int(votes[k]), count) for k in suspect.nonzero()[:, 0].tolist()), key=lambda row: -row[2]
+    )

@@ -36,7 +36,9 @@ def plot_canonical(model: Any, X: Any) -> Figure:
     """Images as given, and under the member of Φ at which the model recognises them best. Use a few of one class."""
     images = probes.framed(model, model._images(X))
     figure, grid = _sheet(2, len(images))
-    for row, label, shown in zip(grid, ["as given", "canonical"], [images, probes.canonical(model, images)], strict=True):
+    for row, label, shown in zip(
+        grid, ["as given", "canonical"], [images, probes.canonical(model, images)], strict=True
+    ):
         row[0].set_ylabel(label)
         for axes, image in zip(row, shown, strict=True):
             axes.imshow(displayable(probes.unframed(model, image)))
@@ -53,7 +55,9 @@ def plot_evidence(model: Any, X: Any) -> Figure:
         plain.imshow(picture)
         marked.imshow(picture.mean(2), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 0, 1))
         reach = max(np.abs(fall).max(), 1e-6)
-        marked.imshow(fall, cmap="RdBu_r", vmin=-reach, vmax=reach, alpha=0.55, interpolation="bicubic", extent=(0, 1, 0, 1))
+        marked.imshow(
+            fall, cmap="RdBu_r", vmin=-reach, vmax=reach, alpha=0.55, interpolation="bicubic", extent=(0, 1, 0, 1)
+        )
     return figure
 
 
@@ -77,7 +81,9 @@ def plot_regions(model: Any, *, codes: Sequence[int] | None = None) -> Figure:
     cells = weight[codes].swapaxes(0, 1)
     figure = Figure((8, 0.8 + 7.4 * len(cells) / max(len(codes), 8)), layout="constrained")
     axes = figure.add_subplot(xlabel="code", ylabel="region", frame_on=False)
-    axes.imshow(mosaic(cells), cmap=colormaps["gray"].with_extremes(bad="#9db8d9"), vmin=0, vmax=1, interpolation="nearest")
+    axes.imshow(
+        mosaic(cells), cmap=colormaps["gray"].with_extremes(bad="#9db8d9"), vmin=0, vmax=1, interpolation="nearest"
+    )
     axes.set_xticks((np.arange(len(codes)) + 0.5) * (cells.shape[3] + 1) - 1, map(str, codes))
     axes.set_yticks((np.arange(len(cells)) + 0.5) * (cells.shape[2] + 1) - 1, map(str, range(len(cells))))
     return figure
@@ -89,7 +95,9 @@ def plot_overlay(model: Any, image: Any, mask: Any = None) -> Figure:
     pixels = images.slices(0)[:1]
     found, picture = model._stack(pixels, images.name(0), probabilities=False)[0], displayable(pixels[0], 768)
     figure, (row,) = _sheet(1, 2 if mask is None else 3, 3)
-    tints = np.concatenate([[[0, 0, 0, 0]], colormaps["tab10"]((np.arange(len(model.classes_) - 1) + 2) % 10, alpha=0.55)])
+    tints = np.concatenate(
+        [[[0, 0, 0, 0]], colormaps["tab10"]((np.arange(len(model.classes_) - 1) + 2) % 10, alpha=0.55)]
+    )
     for axes, title in zip(row, ["image", "prediction", "missed (blue), invented (orange)"], strict=False):
         axes.set_title(title, fontsize=9)
         axes.imshow(picture, extent=(0, found.shape[1], found.shape[0], 0))
@@ -98,6 +106,8 @@ def plot_overlay(model: Any, image: Any, mask: Any = None) -> Figure:
         masks = mask_source(mask if isinstance(mask, Images) else [mask])
         true = model.fitted_.masks.labels(masks.picture(0), masks.name(0))[0]
         kind = np.where((true == found) | (true == UNLABELLED), 0, np.where(found == 0, 1, np.where(true == 0, 2, 3)))
-        colours = np.array([(255, 255, 255, 200), *((*colour, 255) for colour in (MISSED, INVENTED, SWAPPED))], np.uint8)
+        colours = np.array(
+            [(255, 255, 255, 200), *((*colour, 255) for colour in (MISSED, INVENTED, SWAPPED))], np.uint8
+        )
         row[2].imshow(colours[kind], extent=(0, found.shape[1], found.shape[0], 0))
     return figure

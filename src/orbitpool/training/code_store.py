@@ -32,14 +32,18 @@ class CodeStore:
         turns, count = len(self.pool.group), len(self.scale)
         lanes = self.blocks.shape[-1]
         chosen = (torch.arange(turns)[:, None] * (count // turns) + bases).flatten()
-        codes = self.blocks[:, bases // lanes, :, bases % lanes].unflatten(2, (turns, -1)).permute(1, 3, 2, 0).flatten(2)
+        codes = (
+            self.blocks[:, bases // lanes, :, bases % lanes].unflatten(2, (turns, -1)).permute(1, 3, 2, 0).flatten(2)
+        )
         pool, weight = copy.deepcopy(self.pool), self.pool.regions.weight.detach()[chosen]
         pool.regions = RegionPool(len(chosen), weight.shape[-1])
         pool.regions.unprojected.data = weight.clone()
         return CodeStore(pool, to_blocks(codes, turns).contiguous(), self.scale[chosen], self.mean[chosen]), chosen
 
 
-def store_codes(pool: PatchPool, batches: Iterable[Tensor], sample: Tensor, count: int, run: Run, memory: float | None) -> CodeStore:
+def store_codes(
+    pool: PatchPool, batches: Iterable[Tensor], sample: Tensor, count: int, run: Run, memory: float | None
+) -> CodeStore:
     """Encode `count` framed images. `sample` holds some of them, to set the scale from."""
     turns, size = len(pool.group), pool.images_at_once()
     with full_precision(run.device), progress("Encoding", count, show=run.verbose) as advance:

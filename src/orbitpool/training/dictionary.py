@@ -23,7 +23,9 @@ def sample_patches(batches: Iterable[Tensor], images: int, side: int) -> Tensor:
         wanted = math.ceil(PATCHES / images)
         every = torch.arange(rows * columns).expand(count, -1)
         at = every if wanted >= rows * columns else torch.randint(rows * columns, (count, wanted))
-        found.append(normalise(windows[torch.arange(count)[:, None], at // columns, at % columns].flatten(0, 1).flatten(1)))
+        found.append(
+            normalise(windows[torch.arange(count)[:, None], at // columns, at % columns].flatten(0, 1).flatten(1))
+        )
     return torch.cat(found)
 
 
@@ -38,7 +40,9 @@ def learn_dictionary(encoder: PatchEncoder, patches: Tensor, group: Sequence[Tur
 
     codes, size = encoder.centroids.shape
     if codes > len(patches):
-        raise InputError(f"{codes:,} codes can't be learned from {len(patches):,} patches. Use fewer codes or more images.")
+        raise InputError(
+            f"{codes:,} codes can't be learned from {len(patches):,} patches. Use fewer codes or more images."
+        )
     numbers = torch.arange(size).view(encoder.side, encoder.side, -1).permute(2, 0, 1)
     orders = torch.stack([turn(numbers).permute(1, 2, 0).flatten() for turn in group])
     mean = patches.sum(0, dtype=torch.float64)[orders].mean(0) / len(patches)

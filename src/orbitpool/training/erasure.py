@@ -21,7 +21,9 @@ def _confusions(thumbnails: Tensor, labels: Tensor, bundle: Tensor, members: lis
     return counts.float()
 
 
-def erased_pair(images: Tensor, labels: Tensor, bundle: Tensor, transforms: TransformSet) -> tuple[int, int, str] | None:
+def erased_pair(
+    images: Tensor, labels: Tensor, bundle: Tensor, transforms: TransformSet
+) -> tuple[int, int, str] | None:
     """Two classes that are clearly easier to tell apart upright than under Φ, and the part of Φ to blame."""
     rows = torch.linspace(0, len(images) - 1, min(len(images), SAMPLE)).long()
     thumbnails = rescale(images[rows].float(), SIDE, SIDE / images.shape[-1], "reflect")

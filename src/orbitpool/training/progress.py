@@ -17,7 +17,14 @@ def progress(description: str, total: float, *, show: bool) -> Iterator[Callable
         yield lambda amount: None
         return
     console, logged = Console(stderr=True), time.monotonic()
-    columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), "left", TimeRemainingColumn()
+    columns = (
+        "{task.description}",
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        "left",
+        TimeRemainingColumn(),
+    )
     with Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=total)
 

@@ -98,23 +98,35 @@ def _auto(effort: Effort, data: Survey, regions: Regions) -> list[Lesson]:
         return Lesson(TrunkSpec(name=name, size=round(size * detail / 16) * 16, frozen=True, regions=regions))
 
     def tuned(name: str, size: int, stages: int | None, steps: int, rate: float) -> Lesson:
-        return Lesson(TrunkSpec(name=name, size=size, zoom=zoom, stages=stages, regions=regions), int(steps * length), 32, rate)
+        return Lesson(
+            TrunkSpec(name=name, size=size, zoom=zoom, stages=stages, regions=regions), int(steps * length), 32, rate
+        )
 
     if effort == "quick":
-        # Pooling takes its time per image, and what a small set saves there goes into training.
+        # Pooling takes its time by the image. What a small set saves there buys the better trunk, or more steps.
+        if count <= 300:
+            return [frozen(DINO, 112), tuned(RESNET, 96, 4, 200, 1.5e-3)]
         lesson = tuned(RESNET, 96, 4, max(125, 270 - count // 7), 1.5e-3)
         return [frozen(CONVNEXT, 128), replace(lesson, finish=count <= 600)]
     longer, size = (1, 96) if effort == "standard" else (3, 128)
-    return [frozen(DINO, size + 16), tuned(RESNET, size, 4, 480 * longer, 1.5e-3), tuned(CONVNEXT, size, None, 560 * longer, 4e-4)]
+    return [
+        frozen(DINO, size + 16),
+        tuned(RESNET, size, 4, 480 * longer, 1.5e-3),
+        tuned(CONVNEXT, size, None, 560 * longer, 4e-4),
+    ]
 
 
-def recipe(backbone: str, effort: Effort, data: Survey, *, size: int | None, finetune: bool, regions: Regions) -> Recipe:
+def recipe(
+    backbone: str, effort: Effort, data: Survey, *, size: int | None, finetune: bool, regions: Regions
+) -> Recipe:
     if backbone in ("compact", "paper"):
         return _from_scratch(backbone, effort, data, size)
     steps = int({"quick": 150, "standard": 500, "thorough": 1500}[effort] * max(0.25, (len(data.shapes) / 1000) ** 0.5))
     if backbone == "auto":
         lessons = _auto(effort, data, regions)
-        lessons = [replace(lesson, trunk=lesson.trunk.model_copy(update={"size": size} if size else {})) for lesson in lessons]
+        lessons = [
+            replace(lesson, trunk=lesson.trunk.model_copy(update={"size": size} if size else {})) for lesson in lessons
+        ]
     else:
         side = size or (min(data.side, 224) if backbone == "module" else min(max(96, data.side // 32 * 32), 160))
         rate = 1e-3 if backbone == "module" or "resne" in backbone else 3e-5 if backbone.startswith("vit_") else 3e-4

@@ -38,13 +38,22 @@ class PatchSpec(BaseModel, frozen=True):
     regions: int | None = Field(ge=1, le=256)
     root: bool
 
-    def build(self, framing: Framing, transforms: TransformSet, augment: TransformSet, start: Start = "global") -> PatchPool:
+    def build(
+        self, framing: Framing, transforms: TransformSet, augment: TransformSet, start: Start = "global"
+    ) -> PatchPool:
         encoder = PatchEncoder(self.codes, len(framing.mean), self.patch, 1, self.cell)
         regions = RegionPool(self.codes, len(encoder.spans(framing.size)), self.regions, start)
         group = generated(member.turn for members in (transforms, augment) for member in members)
         group = group if self.codes % len(group) == 0 else [Turn()]  # Whole orbits, or each copy is encoded.
         return PatchPool(
-            encoder, regions, size=framing.size, transforms=transforms, augment=augment, group=group, root=self.root, fill=framing.fill
+            encoder,
+            regions,
+            size=framing.size,
+            transforms=transforms,
+            augment=augment,
+            group=group,
+            root=self.root,
+            fill=framing.fill,
         )
 
 
@@ -77,7 +86,9 @@ class RegionCourse:
         sample = torch.cat(list(self._batches(range(0, count, -(-count // SAMPLE)))))
         return store_codes(pool.to(self.run.device), self._batches(), sample, count, self.run, self.memory)
 
-    def learn_coarsely(self, pool: PatchPool, cell: int, labels: Tensor, rows: Tensor, penalties: Penalties, solver: Solver) -> None:
+    def learn_coarsely(
+        self, pool: PatchPool, cell: int, labels: Tensor, rows: Tensor, penalties: Penalties, solver: Solver
+    ) -> None:
         """Improve the pool's regions under a coarser pre-pooling."""
         weight = pool.regions.weight.detach().cpu()
         spec = PatchSpec(codes=len(weight), patch=pool.encoder.side, cell=cell, regions=weight.shape[1], root=pool.root)
@@ -85,7 +96,9 @@ class RegionCourse:
         coarse.encoder.load_state_dict(pool.encoder.state_dict())
         coarse.regions.unprojected.data = F.adaptive_avg_pool2d(weight, coarse.regions.weight.shape[-1])
         solver(Objective([self.store(coarse)], labels, rows, penalties), rows, self.run)
-        pool.regions.unprojected.data = F.interpolate(coarse.regions.weight.detach().cpu(), weight.shape[2:], mode="bilinear")
+        pool.regions.unprojected.data = F.interpolate(
+            coarse.regions.weight.detach().cpu(), weight.shape[2:], mode="bilinear"
+        )
 
     def try_penalties(
         self,

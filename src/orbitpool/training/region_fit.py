@@ -17,7 +17,13 @@ FINISH = 0.25  # The share of the iterations that comes after the held-out image
 
 
 def fit_on_codes(
-    stores: Sequence[CodeStore], labels: Tensor, held: Tensor, penalties: Penalties, solver: Solver, run: Run, loss: Loss
+    stores: Sequence[CodeStore],
+    labels: Tensor,
+    held: Tensor,
+    penalties: Penalties,
+    solver: Solver,
+    run: Run,
+    loss: Loss,
 ) -> tuple[PooledClassifier, np.ndarray, list[float], float]:
     """The network, whether each held-out image was right before it joined, the loss curve, and the objective.
 

@@ -14,7 +14,7 @@ from orbitpool.training.code_store import CodeStore
 from orbitpool.training.dictionary import inverse_root
 
 Loss = Literal["logistic", "svm"]
-SAMPLE = 10_000  # Images that the conditioning is measured on.
+SAMPLE = 8000  # Images that the conditioning is measured on.
 WHITENING_EPSILON = 0.03
 
 
@@ -50,8 +50,9 @@ class Conditioned(nn.Module):
             features = store.scale.new_empty(len(rows), *self.regions.weight.shape[1::-1])
             for part, *pair in zip(features.split(256), rows.split(256), extras.split(256), strict=True):
                 part.copy_(self.pooled(*pair))
-            self.offset, self.spread = features.mean(0) - self._expected(), (features.var(0, correction=0) + (1e-3 if store.pool.root else 0.01)).sqrt()
-            features = features.sub_(features.mean(0)).div_(self.spread).transpose(0, 1)
+            variance, mean = torch.var_mean(features, 0, correction=0)
+            self.offset, self.spread = mean - self._expected(), (variance + (1e-3 if store.pool.root else 0.01)).sqrt()
+            features = features.sub_(mean).div_(self.spread).transpose(0, 1)
             # Regions overlap, so first take their sums and differences; then whiten each of those across codes.
             between = features[:, :512].flatten(1) @ features[:, :512].flatten(1).T
             self.mixing = torch.linalg.eigh(between.cpu()).eigenvectors.to(rows.device)
@@ -61,7 +62,9 @@ class Conditioned(nn.Module):
         self.theta = nn.Parameter(self.spread.new_zeros(len(self.spread), classes, self.spread.shape[1]))
 
     def pooled(self, rows: Tensor, extras: Tensor) -> Tensor:
-        return self.store.pool.pooled(self.store.blocks, rows, extras, self.regions.weight * self.store.scale[:, None, None, None])
+        return self.store.pool.pooled(
+            self.store.blocks, rows, extras, self.regions.weight * self.store.scale[:, None, None, None]
+        )
 
     def _expected(self) -> Tensor:
         return squash((self.regions.weight.flatten(2) * self.store.mean[:, None]).sum(2).T, self.store.pool.root)
@@ -85,7 +88,12 @@ class Objective(nn.Module):
         classes, device = int(labels.max()) + 1, stores[0].scale.device
         self.parts = nn.ModuleList(Conditioned(store, rows, classes) for store in stores)
         self.bias = nn.Parameter(torch.zeros(classes, device=device))
-        self.labels, self.penalties, self.loss, self.extras = labels.to(device), penalties, loss, len(stores[0].pool.augment)
+        self.labels, self.penalties, self.loss, self.extras = (
+            labels.to(device),
+            penalties,
+            loss,
+            len(stores[0].pool.augment),
+        )
         counts = labels[rows].bincount(minlength=classes).clamp(min=1)
         self.weights = (len(rows) / classes / counts).to(device)  # Every class counts the same.
 
@@ -116,7 +124,10 @@ class Objective(nn.Module):
         linears, terms = self.linears(), [self.penalty()]
         total, learning = float(terms[0].detach()), torch.is_grad_enabled()
         # Cut the graph at the classifier's weights, so that their whitening is differentiated once, not once a batch.
-        cut = [(weight.detach().requires_grad_(learning), bias.detach().requires_grad_(learning)) for weight, bias in linears]
+        cut = [
+            (weight.detach().requires_grad_(learning), bias.detach().requires_grad_(learning))
+            for weight, bias in linears
+        ]
         for part in rows.to(self.labels.device).split(1024):
             for extra in range(self.extras):
                 loss = self.misfit(part, torch.full_like(part, extra), cut).sum() / (len(rows) * self.extras)
@@ -133,5 +144,7 @@ class Objective(nn.Module):
     def averaged_scores(self, rows: Tensor) -> Tensor:
         """What the finished model would output."""
         linears, parts = self.linears(), rows.to(self.labels.device).split(1024)
-        each = [[self.scores(part, torch.full_like(part, extra), linears) for extra in range(self.extras)] for part in parts]
+        each = [
+            [self.scores(part, torch.full_like(part, extra), linears) for extra in range(self.extras)] for part in parts
+        ]
         return torch.cat([torch.stack(scores).mean(0) for scores in each]).cpu()

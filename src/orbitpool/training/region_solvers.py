@@ -30,7 +30,9 @@ class Solver:
     """Iterations of L-BFGS or steps of Adam; None for the usual number."""
     done: int = 0
 
-    def __call__(self, objective: Objective, rows: Tensor, run: Run, *, share: float = 1, rate: float = 1) -> list[float]:
+    def __call__(
+        self, objective: Objective, rows: Tensor, run: Run, *, share: float = 1, rate: float = 1
+    ) -> list[float]:
         """Minimise over `rows`, from where the objective stands, with a `share` of the iterations."""
         if self.method == "lbfgs":
             curve = _lbfgs(objective, rows, run, max(1, int((self.iterations or MAX_ITERATIONS) * share)))
@@ -50,8 +52,12 @@ def _adam(objective: Objective, rows: Tensor, run: Run, steps: int, batch: int, 
     thetas = [parameter for name, parameter in objective.named_parameters() if name.endswith("theta")]
     # On whitened features a step of Θ moves the scores by its rate times the root of their number.
     theta_rate = CLASSIFIER_RATE / sum(theta[:, 0].numel() for theta in thetas) ** 0.5
-    region_rate = REGION_RATE * min(1, 200 / max(map(len, regions), default=1)) ** 0.6  # Its noise adds up over the codes.
-    optimisers = adam((thetas, rate * theta_rate), ([objective.bias], rate * 0.02), (regions, rate * region_rate), decay=0)
+    region_rate = (
+        REGION_RATE * min(1, 200 / max(map(len, regions), default=1)) ** 0.6
+    )  # Its noise adds up over the codes.
+    optimisers = adam(
+        (thetas, rate * theta_rate), ([objective.bias], rate * 0.02), (regions, rate * region_rate), decay=0
+    )
 
     def draw(step: int) -> tuple[Tensor, Tensor]:
         return order[step], torch.randint(objective.extras, (batch,), device=run.device)
@@ -70,7 +76,9 @@ def _lbfgs(objective: Objective, rows: Tensor, run: Run, iterations: int) -> lis
     curve = []
 
     def place(vector: np.ndarray) -> None:
-        for parameter, part in zip(parameters, torch.from_numpy(vector).split([p.numel() for p in parameters]), strict=True):
+        for parameter, part in zip(
+            parameters, torch.from_numpy(vector).split([p.numel() for p in parameters]), strict=True
+        ):
             parameter.data.copy_(part.view_as(parameter))
         objective.zero_grad()
 
@@ -92,14 +100,25 @@ def _lbfgs(objective: Objective, rows: Tensor, run: Run, iterations: int) -> lis
     return curve
 
 
-def _learn_batch(store: CodeStore, labels: Tensor, rows: Tensor, penalties: Penalties, solver: Solver, run: Run) -> tuple[Tensor, int]:
+def _learn_batch(
+    store: CodeStore, labels: Tensor, rows: Tensor, penalties: Penalties, solver: Solver, run: Run
+) -> tuple[Tensor, int]:
     with seeded(run.seed, run.device):
         solver(Objective([store], labels, rows, penalties), rows, run)
     return store.pool.regions.weight.detach(), solver.done
 
 
 def learn_in_batches(
-    store: CodeStore, labels: Tensor, rows: Tensor, penalties: Penalties, solver: Solver, run: Run, *, size: int, rounds: int, jobs: int | None
+    store: CodeStore,
+    labels: Tensor,
+    rows: Tensor,
+    penalties: Penalties,
+    solver: Solver,
+    run: Run,
+    *,
+    size: int,
+    rounds: int,
+    jobs: int | None,
 ) -> tuple[Tensor, int]:
     """Regions learned on independent batches of `size` codes, and the mean iterations of a batch.
 

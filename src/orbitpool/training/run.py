@@ -76,7 +76,9 @@ class Run:
         for number, optimiser in enumerate([] if ended else optimisers):
             for index, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"{number}/{index}/{name}": value for name, value in state.items()}
-        copies = {key: value.detach().cpu().clone(memory_format=torch.contiguous_format) for key, value in tensors.items()}
+        copies = {
+            key: value.detach().cpu().clone(memory_format=torch.contiguous_format) for key, value in tensors.items()
+        }
         with replacing(path) as partial:
             save_file(copies, partial, {"identity": self.identity, "done": str(done)})
         self.saved = time.monotonic()

@@ -37,7 +37,9 @@ class UNetSpec(BaseModel, frozen=True):
 
     def build(self, channels: int, classes: int, transforms: TransformSet) -> PooledSegmenter:
         trunk = UNet(channels, self.widths, self.features)
-        return PooledSegmenter(DenseTIPool(trunk, transforms, stride=trunk.stride, halo=trunk.halo), self.features, classes)
+        return PooledSegmenter(
+            DenseTIPool(trunk, transforms, stride=trunk.stride, halo=trunk.halo), self.features, classes
+        )
 
 
 def pixel_loss(logits: Tensor, targets: Tensor) -> Tensor:
@@ -51,7 +53,9 @@ def pixel_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return -fit.sum() / true.sum().clamp(min=1) + 1 - ((2 * overlap + 1) / (predicted + true + 1)).mean()
 
 
-def train_segmenter(network: PooledSegmenter, images: list[Tensor], labels: list[Tensor], effort: Effort, run: Run) -> list[float]:
+def train_segmenter(
+    network: PooledSegmenter, images: list[Tensor], labels: list[Tensor], effort: Effort, run: Run
+) -> list[float]:
     pool, head, device = network.pool, network.head, run.device
     classes, transforms = head.out_channels, pool.transforms
     crop = min(CROP, max(32, math.ceil(max(max(label.shape) for label in labels) / pool.stride) * pool.stride))
@@ -59,7 +63,10 @@ def train_segmenter(network: PooledSegmenter, images: list[Tensor], labels: list
     crops = Crops(images, labels, classes)
     strong, mild = (Augmenter(transforms, JITTER.scaled(factor), "reflect", device) for factor in (1, 0.3))
     # The crops already come turned and scaled; what remains of a member is its custom functions.
-    singles = [DenseTIPool(pool.trunk, TransformSet([Member(steps=steps)]), stride=pool.stride) for steps in dict.fromkeys(strong.customs)]
+    singles = [
+        DenseTIPool(pool.trunk, TransformSet([Member(steps=steps)]), stride=pool.stride)
+        for steps in dict.fromkeys(strong.customs)
+    ]
 
     def single_copy(pixels: Tensor, targets: Tensor) -> Tensor:
         with fast_precision(device):

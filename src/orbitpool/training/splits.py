@@ -58,7 +58,8 @@ def wilson(right: int, count: int) -> tuple[float, float]:
     """The 95% Wilson interval of an accuracy."""
     z, share = 1.96, right / count
     middle, half = share + z * z / (2 * count), z * (share * (1 - share) / count + (z / (2 * count)) ** 2) ** 0.5
-    return max(0, (middle - half) / (1 + z * z / count)), min(1, (middle + half) / (1 + z * z / count))
+    low, high = (round((middle + sign * half) / (1 + z * z / count), 12) + 0.0 for sign in (-1, 1))
+    return low, high
 
 
 def folds(labels: np.ndarray, bundle: np.ndarray, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -156,4 +156,6 @@ def survey(images: Images) -> Survey:
     plain = bool(torch.cat(flat).float().mean() > 0.6)
     geometry = _geometry(torch.cat(thumbnails) / deviation.float()[:, None, None]) if plain else (1.0, 1.0, 1.0)
     fill: Fill = "background" if plain else "reflect"
-    return Survey(pixels, np.array(shapes), np.array(prints), means.mean(0).tolist(), deviation.tolist(), fill, *geometry)
+    return Survey(
+        pixels, np.array(shapes), np.array(prints), means.mean(0).tolist(), deviation.tolist(), fill, *geometry
+    )

@@ -60,7 +60,12 @@ def _warped(
 
 
 def there_and_back(
-    function: Callable[[Tensor], Tensor], images: Tensor, steps: Sequence[Step], margins: Margins, stride: int, halo: int
+    function: Callable[[Tensor], Tensor],
+    images: Tensor,
+    steps: Sequence[Step],
+    margins: Margins,
+    stride: int,
+    halo: int,
 ) -> Tensor:
     if not steps:
         return function(images)

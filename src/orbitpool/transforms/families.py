@@ -44,9 +44,7 @@ def shifts(pixels: float) -> TransformSet:
     return TransformSet(members, f"shifts({pixels:g})")
 
 
-def custom(
-    *functions: ImageFunction, inverse: ImageFunction | list[ImageFunction] | None = None
-) -> TransformSet:
+def custom(*functions: ImageFunction, inverse: ImageFunction | list[ImageFunction] | None = None) -> TransformSet:
     """The identity, and each of `functions`.
 
     Parameters

@@ -25,7 +25,9 @@ class TransformSet:
     def __init__(self, members: Iterable[Member], name: str | None = None) -> None:
         self.members = tuple(dict.fromkeys(members))
         if not 0 < len(self.members) <= MAX_MEMBERS:
-            raise InputError(f"A transformation set needs from 1 to {MAX_MEMBERS:,} members; {name or 'this'} has {'more' if self.members else 'none'}.")
+            raise InputError(
+                f"A transformation set needs from 1 to {MAX_MEMBERS:,} members; {name or 'this'} has {'more' if self.members else 'none'}."
+            )
         self.name = name
         self._hash = hash(tuple((member.turn, member.angle) for member in self))
         self.built_in = not any(isinstance(step, Custom) for member in self for step in member.steps)

@@ -29,4 +29,6 @@ def tiles(height: int, width: int, size: int, halo: int, stride: int) -> Iterato
     """Tiles of `size` pixels, row by row."""
     for rows, columns in product(_spans(height, size, halo, stride), _spans(width, size, halo, stride)):
         read, write, keep = zip(rows, columns, strict=True)
-        yield Tile(read, write, keep, Margins(read[0].start, read[1].start, height - read[0].stop, width - read[1].stop))
+        yield Tile(
+            read, write, keep, Margins(read[0].start, read[1].start, height - read[0].stop, width - read[1].stop)
+        )

@@ -1,0 +1,89 @@
+import copy
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+from samples import shapes
+from torch import nn
+
+import orbitpool as op
+from orbitpool.transforms.records import from_record, to_record
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.mark.parametrize("name", ["classifier", "patch_model", "segmenter"])
+def test_loading_gives_the_same_answers_and_the_same_file(name, request, files, tmp_path):
+    images, loaded = np.stack(shapes(4)[0]), op.load(getattr(files, name))
+    assert np.array_equal(loaded.predict_proba(images), request.getfixturevalue(name).predict_proba(images))
+    loaded.save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == getattr(files, name).read_bytes()
+
+
+@pytest.mark.parametrize("name", ["classifier", "regions", "segmenter", "codes"])
+def test_format_1_always_opens(name):
+    model, expected = op.load(FIXTURES / f"format-1-{name}.safetensors"), np.load(FIXTURES / "format-1-answers.npz")
+    found = model.transform(expected["images"]) if name == "codes" else model.predict_proba(expected["images"])
+    assert np.allclose(found, expected[name], atol=1e-3)
+
+
+@given(st.integers(1, 30), st.floats(1, 180), st.floats(0.2, 5), st.floats(0.5, 9))
+def test_any_set_survives_the_file(count, angle, scale, shift):
+    phi = op.shifts(shift) * op.rotations(count, max_angle=angle) * op.flips() * op.scales(1, scale)
+    assert from_record(json.loads(json.dumps(to_record(phi))), None) == phi
+
+
+def test_changing_a_setting_after_the_fit_does_not_change_the_file(classifier, files, tmp_path):
+    copy.copy(classifier).set_params(transforms=op.rotations(1)).save(tmp_path / "model")
+    assert (tmp_path / "model").read_bytes() == files.classifier.read_bytes()
+
+
+def test_a_module_and_a_function_are_passed_again(tmp_path):
+    images, labels = shapes(12)
+    trunk, phi = nn.Sequential(nn.Flatten(), nn.Linear(576, 8)), op.custom(torch.neg)
+    before = trunk[1].weight.clone()
+    model = op.TIPoolClassifier(phi, backbone=trunk, effort="quick").fit(images, labels)
+    assert trunk[1].weight.equal(before)
+    model.save(tmp_path / "model")
+    for passed, missing in ({"transforms": phi}, "backbone="), ({"backbone": trunk}, r"transforms=custom\(neg\)"):
+        with pytest.raises(op.InputError, match=missing):
+            op.load(tmp_path / "model", **passed)
+    assert np.array_equal(
+        op.load(tmp_path / "model", transforms=phi, backbone=trunk).predict_proba(images), model.predict_proba(images)
+    )
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda header: header.update(format=2), "newer"),
+        (lambda header: header.update(kind="os.system"), "damaged"),
+        (lambda header: header.update(padding="x" * 2**24), "limit"),
+        (lambda header: header["fitted"]["trunks"][0].update(name="hf-hub:someone/model"), "timm model's name"),
+        (lambda header: header["fitted"]["trunks"][0].update(size=10**6), "damaged"),
+        (lambda header: header["fitted"].update(features=10**10), "damaged"),
+    ],
+)
+def test_an_edited_header_is_refused(files, tmp_path, edit, message):
+    with safe_open(files.classifier, "np") as file:
+        header = json.loads(file.metadata()["orbitpool"])
+    edit(header)
+    save_file(load_file(files.classifier), tmp_path / "model", {"orbitpool": json.dumps(header)})
+    with pytest.raises(op.InputError, match=message):
+        op.load(tmp_path / "model")
+
+
+def test_truncated_and_foreign_files_are_refused(files, tmp_path):
+    (tmp_path / "cut").write_bytes(files.classifier.read_bytes()[:-9])
+    (tmp_path / "empty").touch()
+    torch.save({"a": 1}, tmp_path / "pickle")
+    save_file({"a": np.zeros(1)}, tmp_path / "foreign")
+    for name in "cut", "empty", "pickle", "foreign", "missing":
+        with pytest.raises(op.InputError, match=name):
+            op.load(tmp_path / name)

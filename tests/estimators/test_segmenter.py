@@ -1,0 +1,66 @@
+import copy
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import blobs, turns
+from sklearn.base import clone
+
+import orbitpool as op
+
+
+def quick(*transforms, **settings):
+    return op.TIPoolSegmenter(*transforms, effort="quick", random_state=0, **settings)
+
+
+def test_it_learns_from_mixed_sizes_and_answers_in_the_masks_values(segmenter):
+    images, masks = blobs(4, 1)
+    assert segmenter.score(images, masks) > 0.9
+    assert np.unique(segmenter.predict(images)[0]).tolist() == [0, 255]
+    assert segmenter.predict_proba(np.stack(images[:1])).shape == (1, *images[0].shape, 2)
+    assert clone(segmenter).get_params() == segmenter.get_params()
+
+
+@given(height=st.integers(9, 60), width=st.integers(9, 60))
+def test_probabilities_turn_with_the_image(segmenter, height, width):
+    (image,), _ = blobs(1, shape=(height, width))
+    found = segmenter.predict_proba(turns(image))
+    assert max(np.abs(got - want).max() for got, want in zip(found, turns(found[0]), strict=True)) < 1e-4
+
+
+def test_tiles_agree_with_the_whole(segmenter):
+    images, _ = blobs(1, shape=(231, 310))
+    tiled = copy.copy(segmenter).set_params(tile_size=100)
+    assert any(any(tile.margins) for tile in tiled.tiles(231, 310))
+    assert np.abs(tiled.predict_proba(images)[0] - segmenter.predict_proba(images)[0]).max() < 1e-4
+
+
+def test_scribbles_under_rotations_off_the_grid():
+    images, masks = blobs(6)
+    strokes = [np.where(np.arange(len(mask))[:, None] % 12 == 5, mask, 7) for mask in masks]
+    model = quick(op.rotations(3), unlabelled=7).fit(images, strokes)
+    assert model.classes_.tolist() == [0, 255]
+    assert model.score(*blobs(4, 1)) > 0.85
+
+
+def test_rare_foreground():
+    images, masks = blobs(4, shape=(64, 64), radius=2)
+    assert np.mean(masks) / 255 < 0.01
+    assert quick().fit(images, masks).score(*blobs(4, 1, shape=(64, 64), radius=2)) > 0.8
+
+
+def test_a_custom_function_is_passed_again_to_load(tmp_path):
+    phi = op.custom(lambda x: x.roll(3, -1), inverse=lambda x: x.roll(-3, -1))
+    images, masks = blobs(3, shape=(32, 32))
+    model = quick(phi).fit(images, masks)
+    model.save(tmp_path / "model")
+    assert op.load(tmp_path / "model", transforms=phi).score(images, masks) == model.score(images, masks) > 0.85
+    with pytest.raises(op.InputError, match="whole images"):
+        model.set_params(tile_size=16).predict(images)
+
+
+def test_a_mask_of_the_wrong_size_is_named():
+    images, masks = blobs(2, shape=(20, 30))
+    with pytest.raises(op.InputError, match="mask image 1 is 30 × 20, but image 1 is 20 × 30"):
+        quick().fit(images, [masks[0], masks[1].T])

@@ -1,0 +1,146 @@
+import struct
+import sys
+import zlib
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageOps
+from samples import SHARED, needs_shared, python
+
+import orbitpool as op
+from orbitpool.io.pixels import PixelFormat
+from orbitpool.io.sources import Images
+
+RANDOM = np.random.default_rng(0)
+DEEP = RANDOM.integers(2**16, size=(20, 30, 3), dtype=np.uint16)
+RGB = (DEEP >> 8).astype(np.uint8)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        ("gray16_le.tif", (64, 64), "uint16"),
+        ("gray16.png", (32, 32), "uint16"),
+        ("microscope_fluorescence.png", (1040, 1392), "uint16"),
+        ("rgb16.tiff", (40, 100, 3), "uint16"),
+        ("gray_float32.tiff", (128, 128), "float32"),
+        ("seven_channel.tif", (72, 128, 7), "float32"),
+        ("multichannel.ome.tif", (167, 439, 3), "int8"),
+        ("zstack.ome.tif", (5, 167, 439), "int8"),
+        ("imagej_hyperstack.tif", (12, 32, 32, 6), "uint8"),
+        ("imagej_2ch.tif", (5, 15, 6, 2), "uint8"),
+        ("multipage_mri_packbits.tif", (27, 128, 128, 3), "uint8"),
+        ("exif_orientation_6.jpg", (450, 600, 3), "uint8"),
+        ("m13.fits", (300, 300), "int16"),
+        ("cmyk.jpg", (100, 100, 3), "uint8"),
+        ("palette.gif", (128, 128, 3), "uint8"),
+        ("palette_alpha.png", (150, 162, 3), "uint8"),
+        ("bilevel.tif", (378, 504), "bool"),
+        ("rgb_lzw.tif", (128, 128, 3), "uint8"),
+    ],
+)
+def test_files_from_other_programs(name, shape, dtype):
+    image = op.read_image(SHARED / "formats" / name)
+    assert (image.shape, image.dtype) == (shape, dtype)
+    if name in ("bilevel.tif", "rgb_lzw.tif", "gray16_le.tif"):
+        assert np.array_equal(image, Image.open(SHARED / "formats" / name))
+
+
+def test_16_bit_png_keeps_its_low_byte(tmp_path):
+    for pixels in DEEP, DEEP[..., 0].copy():
+        (tmp_path / "deep.PNG").write_bytes(imagecodecs.png_encode(pixels))
+        assert np.array_equal(op.read_image(tmp_path / "deep.PNG"), pixels)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation(orientation, tmp_path):
+    exif = Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(RGB).save(tmp_path / "photo.jpg", exif=exif)
+    assert np.array_equal(
+        op.read_image(tmp_path / "photo.jpg"), ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg"))
+    )
+
+
+def test_channels_or_slices(tmp_path):
+    planes, path = RANDOM.random((5, 20, 30), np.float32), tmp_path / "five.tif"
+    for axes, expected in ("CYX", planes.transpose(1, 2, 0)), ("ZYX", planes):
+        tifffile.imwrite(path, planes, imagej=True, metadata={"axes": axes})
+        assert np.array_equal(op.read_image(path), expected)
+    tifffile.imwrite(path, planes)
+    with pytest.raises(op.InputError, match=r"five.tif.*--channel-axis"):
+        op.read_image(path)
+    assert np.array_equal(op.read_image(path, channel_axis="none"), planes)
+    assert np.array_equal(Images([path], channel_axis=0, channels=[3, 1])[0], planes[[3, 1]].transpose(1, 2, 0))
+    with pytest.raises(op.InputError, match=r"stack of 5 slices.*--projection"):
+        Images([path], channel_axis="none")[0]
+    assert np.array_equal(Images([path], channel_axis="none", projection="max")[0][..., 0], planes.max(0))
+
+
+def test_a_fourth_channel_is_data_unless_the_file_calls_it_opacity(tmp_path):
+    four = np.dstack([RGB, np.where(np.eye(20, 30), 0, 255).astype(np.uint8)])
+    tifffile.imwrite(tmp_path / "four.tif", four)
+    Image.fromarray(four).save(tmp_path / "alpha.png")
+    images = Images([tmp_path / "four.tif", tmp_path / "alpha.png"])
+    assert np.array_equal(images[0], four)
+    assert np.array_equal(images[1], np.where(four[..., 3:], RGB, 255))
+
+
+def test_pages_of_different_sizes_are_not_a_stack(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "two.tif", append_images=[Image.fromarray(RGB[:7])], save_all=True)
+    with pytest.warns(UserWarning, match="only the first"):
+        assert np.array_equal(op.read_image(tmp_path / "two.tif"), RGB)
+
+
+def test_fits(tmp_path):
+    pytest.importorskip("astropy.io.fits").writeto(tmp_path / "sky.fits", DEEP[..., 0].astype(">f4"))
+    assert np.array_equal(op.read_image(tmp_path / "sky.fits"), DEEP[..., 0])
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [("a.png", b"", "empty"), ("a.tif", b"text", "damaged"), ("a.czi", b"x", "OME-TIFF")],
+)
+def test_unreadable_files_are_named(tmp_path, name, contents, message):
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(op.InputError, match=f"{name}.*{message}"):
+        op.read_image(tmp_path / name)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on memory and time")
+def test_oversized_files_are_refused_under_a_cap_on_memory_and_time(tmp_path):
+    Image.new("L", (1, 1)).save(tmp_path / "huge.png")
+    png = bytearray((tmp_path / "huge.png").read_bytes())
+    png[16:24] = struct.pack(">II", 100_000, 100_000)
+    png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
+    (tmp_path / "huge.png").write_bytes(png)
+    tifffile.imwrite(tmp_path / "huge.tif", np.zeros((8, 8), np.uint8), metadata=None)
+    with tifffile.TiffFile(tmp_path / "huge.tif", mode="r+b") as file:
+        for tag in "ImageWidth", "ImageLength", "RowsPerStrip":
+            file.pages.first.tags[tag].overwrite(100_000)
+    code = """
+import resource, sys, orbitpool as op
+read = op.read_image
+resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+for path in sys.argv[1:]:
+    try: read(path)
+    except op.InputError as error: print(error)
+"""
+    png_message, tiff_message = python("-c", code, tmp_path / "huge.png", tmp_path / "huge.tif").stdout.splitlines()
+    assert "too many pixels" in png_message
+    assert "the limit is" in tiff_message
+
+
+def test_depths_and_colour_modes_meet_on_one_scale():
+    grey = RGB[..., :1]
+    pixels = PixelFormat.common_to([("a", grey), ("b", DEEP), ("c", np.dstack([RGB, np.full_like(grey, 255)]))])
+    assert np.array_equal(pixels.conform(grey, "a"), grey.repeat(3, -1) * 257.0)
+    assert np.array_equal(pixels.conform(DEEP, "b"), DEEP)
+    with pytest.raises(op.InputError, match="eight is 8-bit but the training images are 16-bit"):
+        PixelFormat.common_to([("twelve", DEEP >> 4)]).conform(RGB, "eight")
+    with pytest.raises(op.InputError, match="one scale"):
+        PixelFormat.common_to([("eight", RGB)]).conform(RGB / 255, "fractions")

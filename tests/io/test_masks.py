@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from samples import blobs, write_images
+from scipy import ndimage
+
+import orbitpool as op
+from orbitpool.estimators.segmenter import mask_source
+from orbitpool.io.images import read_picture
+from orbitpool.io.masks import UNLABELLED, MaskStyle
+from orbitpool.io.writing import write_mask
+
+LABELS = np.random.default_rng(0).integers(3, size=(9, 12)).astype(np.uint8)
+COLOURS = np.array([(0, 0, 0), (0, 200, 9), (255, 0, 0)], np.uint8)
+
+
+def with_palette(labels, colours):
+    image = Image.fromarray(labels)
+    image.putpalette(colours.ravel().tolist())
+    return image
+
+
+def read(masks, threshold=None, unlabelled=None):
+    source = mask_source(masks)
+    style = MaskStyle.learn(source, threshold, unlabelled)
+    return style, [style.labels(source.picture(k), source.name(k))[0] for k in range(len(source))]
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize(
+    "image",
+    [
+        Image.fromarray(LABELS > 0),
+        Image.fromarray(LABELS // 2),
+        Image.fromarray(LABELS * 127),
+        Image.fromarray(LABELS * np.uint16(1000)),
+        Image.fromarray(COLOURS[LABELS]),
+        with_palette(LABELS, COLOURS),
+    ],
+    ids=["1-bit", "0-1", "greys", "16-bit", "colour", "palette"],
+)
+def test_masks_come_out_as_they_went_in(image, suffix, tmp_path):
+    image.save(tmp_path / f"in{suffix}")
+    style, (labels,) = read([tmp_path / f"in{suffix}"])
+    write_mask(tmp_path / f"out{suffix}", labels[None], style, {})
+    before, after = (read_picture(tmp_path / f"{name}{suffix}") for name in ("in", "out"))
+    assert np.array_equal(before.pixels, after.pixels)
+    assert np.array_equal(before.colours(), after.colours())
+
+
+def test_one_meaning_spelt_in_several_ways(tmp_path):
+    binary = LABELS // 2
+    _, found = read([binary, binary * 255, binary > 0, np.dstack([binary * 255] * 3)])
+    assert all(np.array_equal(labels, binary) for labels in found)
+    with_palette(LABELS, COLOURS).save(tmp_path / "a.png")
+    with_palette(2 - LABELS, COLOURS[::-1]).save(tmp_path / "b.png")
+    assert all(np.array_equal(labels, LABELS) for labels in read([tmp_path / "a.png", tmp_path / "b.png"])[1])
+
+
+def test_unlabelled_values_and_colours():
+    for mask, skipped in (LABELS.astype(int) - 1, -1), (COLOURS[LABELS], (0, 0, 0)), (COLOURS[LABELS], 0):
+        assert np.array_equal(read([mask], unlabelled=skipped)[1][0], np.where(LABELS, LABELS - 1, UNLABELLED))
+
+
+@pytest.mark.parametrize("count", [4, 20])
+def test_instance_labels_name_the_option(count):
+    masks = [
+        ndimage.label(np.kron(np.ones((count, count + k)), [[0, 0, 0], [0, 1, 1], [0, 1, 1]]))[0] for k in range(2)
+    ]
+    with pytest.raises(op.InputError, match=r"instance labels.*--threshold 1"):
+        read(masks)
+    assert np.array_equal(read(masks, threshold=1)[1][0], masks[0] > 0)
+
+
+def test_jpeg_masks_name_the_option(tmp_path):
+    (mask,) = blobs(1)[1]
+    Image.fromarray(mask).save(tmp_path / "mask.jpg")
+    for path in tmp_path / "mask.jpg", *write_images(tmp_path, [op.read_image(tmp_path / "mask.jpg")]):
+        with pytest.raises(op.InputError, match=r"JPEG.*--threshold 128"):
+            read([path])
+    assert np.array_equal(read([tmp_path / "mask.jpg"], threshold=128)[1][0], mask > 0)
+
+
+def test_a_short_stack_of_masks_is_slices(tmp_path):
+    tifffile.imwrite(tmp_path / "stack.tif", np.stack([LABELS] * 5))
+    assert mask_source([tmp_path / "stack.tif"]).picture(0).pixels.shape == (5, 9, 12, 1)

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+
+import orbitpool as op
+from orbitpool.training import heads, splits
+from orbitpool.training.augment import Augmenter, Jitter
+from orbitpool.training.muon import orthogonalised
+
+
+def test_muons_update_equals_newton_schulz_on_the_whole_matrix():
+    matrix = torch.randn(12, 50)
+    expected = matrix.double() / matrix.norm()
+    for _ in range(5):
+        gram = expected @ expected.T
+        expected = 3.4445 * expected + (2.0315 * gram @ gram - 4.7750 * gram) @ expected
+    assert torch.allclose(orthogonalised(matrix.T).T.double(), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [12, 90])
+def test_ridge_in_both_its_forms(count):
+    features, labels = torch.randn(count, 30), torch.arange(count) % 3
+    features /= features.std(0, correction=0)
+    expected = Ridge(heads.RIDGE * 30 * 1.05**2).fit(features, np.eye(3)[labels])
+    weight, bias = heads.ridge(features, labels, 3)
+    assert np.allclose(features @ weight.T + bias, expected.predict(features), atol=1e-4)
+
+
+def test_the_blend_finds_the_true_gain_and_ignores_noise():
+    random = np.random.default_rng(0)
+    logits = 2 * random.normal(size=(4000, 3))
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
+    useful, useless = heads.blend(np.stack([logits / 5, random.normal(size=logits.shape)]), labels)
+    assert useful == pytest.approx(5, rel=0.1)
+    assert useless < 0.2
+
+
+def test_the_hold_out_keeps_groups_whole_and_every_class_in_training():
+    labels, groups = np.arange(122) % 2, np.arange(122) // 40
+    labels[-2:] = 2
+    held = splits.hold_out(labels, splits.bundles(groups), np.random.default_rng(0))
+    assert held.sum() == 40
+    assert not set(groups[held]) & set(groups[~held])
+    assert set(labels[~held]) == {0, 1, 2}
+    assert splits.bundles(np.array([0, 0, 1, 2]), np.array(["a", "b", "b", "c"])).tolist() == [0, 0, 0, 1]
+    assert splits.wilson(8, 10) == pytest.approx((0.490, 0.943), abs=1e-3)
+
+
+def test_augmentation_draws_the_members_of_the_set():
+    phi, image = op.rotations(2, max_angle=30) * op.flips() * op.scales(1.2), torch.rand(1, 1, 10, 10)
+    drawn = Augmenter(phi, Jitter(focus=0), "reflect", image.device)(image.expand(40, -1, -1, -1))
+    closest = torch.cdist(drawn.flatten(1).double(), torch.cat(phi(image, fill="reflect")).flatten(1).double()).min(1)
+    assert closest.values.max() < 1e-4
+    assert set(closest.indices.tolist()) == {0, 1, 2, 3}
