@@ -28,5 +28,6 @@ for codes in args.codes:
     epochs = f" ({seconds / unit:.2f} plain epochs of {unit:.0f} s)" if unit else ""
     memory = resident_megabytes() * 2**20 / 1e9
     print(
-        f"K = {codes}, {args.regions}, augment={augment}: {accuracy:.2%} in {seconds:.0f} s{epochs}, peak {memory:.2f} GB"
+        f"K = {codes}, {args.regions}, augment={augment}: "
+        f"{accuracy:.2%} in {seconds:.0f} s{epochs}, peak {memory:.2f} GB"
     )

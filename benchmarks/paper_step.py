@@ -11,16 +11,17 @@ parser.add_argument("--memory-of", help=argparse.SUPPRESS)
 args = parser.parse_args()
 
 if args.memory_of:
+    imported = resident_megabytes("VmRSS")
     step = paper_step(args.memory_of)
     step(), step()
-    print(resident_megabytes())
+    print(resident_megabytes() - imported)
     raise SystemExit
 
 kinds = ["plain", "stock", *["stock compiled"] * args.compile, "orbitpool", "orbitpool float32"]
-seconds = race({kind: paper_step(kind, args.device) for kind in kinds}, rounds=4)
+seconds = race({kind: paper_step(kind, args.device) for kind in kinds}, rounds=4 if args.device == "cpu" else 50)
 best_stock = min(time for kind, time in seconds.items() if kind.startswith("stock"))
 for kind, time in seconds.items():
     print(f"{kind:18} {time:8.4f} s {seconds['plain'] / time:5.1f}× plain {best_stock / time:5.1f}× best stock")
 if args.device == "cpu":
     for kind in "plain", "orbitpool", "orbitpool float32":
-        print(f"{kind:18} peak memory of the process {in_fresh_process('--memory-of', kind):6.0f} MB")
+        print(f"{kind:18} peak memory beyond importing torch {in_fresh_process('--memory-of', kind):6.0f} MB")

@@ -82,6 +82,8 @@ for folder in args.sets:
             true * classes + np.concatenate([m.ravel() for m in found]), minlength=classes**2
         ).reshape(classes, -1)
         print(
-            f"{folder.name:12} {name:10} Dice {foreground_dice(confusion):.4f}, pixel error {1 - confusion.trace() / len(true):.2%}, "
-            f"trained in {seconds:.0f} s ({seconds / unit:.2f} plain epochs), predicts {len(true) / predicting / 1e6:.2f} Mpx/s"
+            f"{folder.name:12} {name:10} Dice {foreground_dice(confusion):.4f}, "
+            f"pixel error {1 - confusion.trace() / len(true):.2%}, "
+            f"trained in {seconds:.0f} s ({seconds / unit:.2f} plain epochs), "
+            f"predicts {len(true) / predicting / 1e6:.2f} Mpx/s"
         )

@@ -3,9 +3,11 @@ import copy
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from samples import blobs, shapes
 
 import orbitpool as op
+from orbitpool.nn.patches import PatchEncoder
 from orbitpool.training.devices import full_precision, pick_device
 
 DEVICE = pick_device("auto")
@@ -32,3 +34,33 @@ def test_trained_on_the_gpu_it_predicts_on_the_cpu(name, request, files):
     assert next(model.network_.parameters()).device.type == DEVICE.type
     assert np.allclose(op.load(getattr(files, name), device="cpu").predict_proba(images), on_gpu, atol=1e-4)
     assert op.invariance_error(model, images) < 1e-4
+
+
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs CUDA")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("height", "width", "channels", "outputs", "size", "pad"),
+    [(32, 32, 1, 40, 3, 1), (9, 12, 3, 72, 3, 0), (7, 10, 40, 80, 3, 1)],
+)
+def test_the_triton_kernels(height, width, channels, outputs, size, pad, dtype):
+    conv_pool = pytest.importorskip("orbitpool.kernels.conv_pool_cuda").conv_pool
+    shapes = (5, height, width, channels), (outputs, channels, size, size), (outputs,)
+    # Small whole numbers are exact in bfloat16, and tie often.
+    x, weight, bias = (torch.randint(-2, 3, shape, device=DEVICE).float() for shape in shapes)
+    inputs = [tensor.requires_grad_() for tensor in (weight, bias, *[x] * (channels > 3))]
+    with torch.autocast("cuda", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        found = conv_pool(x, weight, bias, pad, dtype)
+    full = F.conv2d(x.double().cpu().permute(0, 3, 1, 2), weight.double().cpu(), bias.double().cpu(), padding=pad)
+    expected, grad = F.max_pool2d(full.relu(), 2).permute(0, 2, 3, 1), torch.randint_like(found, -2, 3)
+    got, want = ([y.to(x), *torch.autograd.grad(y, inputs, grad.to(y))] for y in (found, expected))
+    for here, there in zip(got, want, strict=True):
+        assert (here - there).abs().max() <= (1e-5 if dtype == torch.float32 else 1e-2) * there.abs().max()
+
+
+@pytest.mark.parametrize(("codes", "channels", "side", "stride", "cell"), [(70, 3, 6, 1, 3), (5, 7, 3, 2, 4)])
+def test_the_encoder(codes, channels, side, stride, cell):
+    encoder, images = PatchEncoder(codes, channels, side, stride, cell), torch.rand(3, channels, 14, 19) * 255
+    for buffer in encoder.buffers():
+        buffer.add_(torch.randn_like(buffer) * 0.1)
+    found = copy.deepcopy(encoder).to(DEVICE)(images.to(DEVICE))
+    assert torch.allclose(found.cpu().double(), encoder.double()(images.double()), atol=1e-4)

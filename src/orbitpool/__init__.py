@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from orbitpool.version import VERSION
+
 if TYPE_CHECKING:
     from orbitpool import nn as nn
     from orbitpool import report as report
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
     from orbitpool.transforms import scales as scales
     from orbitpool.transforms import shifts as shifts
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Imported on first use, so that `orbitpool --help` doesn't wait for torch.
 _HOMES = {

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -92,6 +93,6 @@ def test_the_kernels_are_right_on_a_processor_without_wide_vectors():
     chosen = "test_conv_pool and 7-10 or test_linear_max and 5-37 or test_encoder and 3-6-1-3"
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     result = python(
-        "-m", "pytest", "-q", "-p", "no:cacheprovider", os.path.dirname(__file__), "-k", chosen, env=environment
-    )  # noqa: PTH120
+        "-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).parent, "-k", chosen, env=environment
+    )
     assert "5 passed" in result.stdout, result.stdout

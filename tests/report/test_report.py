@@ -36,9 +36,11 @@ def test_the_page_is_self_contained_and_finds_the_wrong_label(page):
 def test_in_a_browser_names_stay_text_and_a_phone_needs_no_scrolling(page, tmp_path):
     (tmp_path / "frame.html").write_text(
         f'<iframe width="375" src="{page.as_uri()}" onload="const d = this.contentDocument; document.body.innerText = '
-        "[d.documentElement.scrollWidth <= 375, [...d.images].every(i => i.naturalWidth), d.body.innerText.includes('onerror=alert')]\"></iframe>"
+        "[d.documentElement.scrollWidth <= 375, [...d.images].every(i => i.naturalWidth), "
+        "d.body.innerText.includes('onerror=alert')]\"></iframe>"
     )
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    flags = "headless disable-gpu disable-quic no-first-run disable-sync"
+    flags += " disable-background-networking disable-component-update"
     flags += " allow-file-access-from-files dump-dom" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     arguments = [
         "chromium",

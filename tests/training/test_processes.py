@@ -24,7 +24,8 @@ with fellow_processes("cpu"):
     dense = lambda x, y: pixel_loss(network.eval()(x), y)
     pooled = lambda x, y: torch.nn.functional.cross_entropy(network.eval()(x).mean((2, 3)), y[..., 0, 0])
     draw = lambda count: lambda step: (torch.randn(count, 1, 8, 8).double(), torch.randn(count, 2, 8, 8).softmax(1))
-    train(network, [Stage(1, draw(4), dense), Stage(1, draw(5), pooled)], [torch.optim.SGD(network.parameters(), 1)], Run(0, torch.device("cpu")))
+    stages = Stage(1, draw(4), dense), Stage(1, draw(5), pooled)
+    train(network, stages, [torch.optim.SGD(network.parameters(), 1)], Run(0, torch.device("cpu")))
     if not rank():
         torch.save([after.detach() - start for after, start in zip(network.parameters(), before)], sys.argv[1])
 """

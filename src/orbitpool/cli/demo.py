@@ -46,9 +46,7 @@ def demo(
     )
     model.fit(training.images, training.labels).set_params(verbose=False).save(model_path)
     op.predict_to_csv(model, test.images, output / "predictions.csv")
-    show(
-        f"Accuracy on {len(test.labels)} other digits, each at a random angle: {model.score(test.images, test.labels):.1%}"
-    )
+    show(f"Accuracy on {len(test.labels)} other digits, at random angles: {model.score(test.images, test.labels):.1%}")
 
     example, angles = str(test.images[-1]), (0, 17, 45, 90, 133, 180, 225, 270, 311)
     with Image.open(example) as image:

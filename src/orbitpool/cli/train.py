@@ -73,7 +73,7 @@ def train(
     transforms = op.rotations(rotations, max_angle=max_angle)
     transforms = transforms * op.flips() if flips else transforms
     transforms = transforms * op.scales(*o.numbers(scales, float, "--scales")) if scales else transforms
-    settings = o.reading(channels, channel_axis, projection) | {
+    settings: dict[str, Any] = o.reading(channels, channel_axis, projection) | {
         "transforms": transforms,
         "random_state": seed,
         "verbose": True,

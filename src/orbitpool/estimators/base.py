@@ -16,7 +16,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import nn
 
-import orbitpool
 from orbitpool.errors import InputError, check_choice
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.model_file import Header, write_model
@@ -26,6 +25,7 @@ from orbitpool.training.devices import full_precision, pick_device, seeded
 from orbitpool.training.run import Run, processes, rank
 from orbitpool.transforms import TransformSet, flips, rotations
 from orbitpool.transforms.records import to_record
+from orbitpool.version import VERSION
 
 READING = "channels", "channel_axis", "projection", "image_shape", "tile_size"  # These may change after a fit.
 LOCAL = "device", "verbose", "n_jobs", "memory"  # Settings of the machine at hand, not of the model.
@@ -112,7 +112,7 @@ class Estimator(BaseEstimator):
         seed = [int(given) if isinstance(given, int | np.integer) else int(check_random_state(given).randint(2**31))]
         if processes() > 1:
             torch.distributed.broadcast_object_list(seed)
-        digest = hashlib.blake2b(json.dumps([self._settings(), seed, orbitpool.__version__]).encode())
+        digest = hashlib.blake2b(json.dumps([self._settings(), seed, VERSION]).encode())
         for array in data:
             digest.update(array.tobytes())
         folder = None if checkpoints is None else Path(checkpoints)
@@ -123,7 +123,7 @@ class Estimator(BaseEstimator):
 
     @staticmethod
     def _provenance(run: Run, images: int) -> Provenance:
-        versions = {"orbitpool": orbitpool.__version__, "torch": torch.__version__, "python": platform.python_version()}
+        versions = {"orbitpool": VERSION, "torch": torch.__version__, "python": platform.python_version()}
         return Provenance(seed=run.seed, images=images, processes=processes(), versions=versions)
 
     @contextmanager

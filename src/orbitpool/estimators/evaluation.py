@@ -93,7 +93,7 @@ def evaluate(model: ImageClassifier | TIPoolSegmenter, X: Any, y: Any) -> dict[s
 
 
 def _fold(model: ImageClassifier, taught: Images, labels: np.ndarray, groups: np.ndarray, hidden: Images) -> np.ndarray:
-    return model.fit(taught, labels, groups=groups).predict(hidden)  # type: ignore[attr-defined]
+    return model.fit(taught, labels, groups=groups).predict(hidden)
 
 
 def cross_validate(
@@ -108,7 +108,7 @@ def cross_validate(
     bundle = splits.bundles(np.array([splits.fingerprint(image) for _, image in images.read()]), groups)
     seed = model.random_state if isinstance(model.random_state, int) else 0
     parts = splits.folds(labels, bundle, folds, seed)
-    jobs = (delayed(_fold)(clone(model), images.part(a), y[a], bundle[a], images.part(b)) for a, b in parts)  # type: ignore[arg-type]
+    jobs = (delayed(_fold)(clone(model), images.part(a), y[a], bundle[a], images.part(b)) for a, b in parts)
     right = [found == y[hidden] for found, (_, hidden) in zip(Parallel(n_jobs)(jobs), parts, strict=True)]
     estimate = Estimate.of(np.concatenate(right))
     assert estimate is not None

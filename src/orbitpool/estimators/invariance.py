@@ -10,7 +10,7 @@ from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.sources import Images
 from orbitpool.training.devices import full_precision
 from orbitpool.transforms import Member, TransformSet
-from orbitpool.transforms.warps import Fill, positions
+from orbitpool.transforms.warps import Fill, central_disc
 
 
 def _map_change(before: Tensor, after: Tensor, member: Member) -> float:
@@ -18,8 +18,7 @@ def _map_change(before: Tensor, after: Tensor, member: Member) -> float:
     difference = (TransformSet([member])(before, fill="reflect")[0] - after).abs()
     if member.exact:
         return float(difference.max())
-    x, y = positions(*after.shape[-2:], torch.float32, after.device)
-    return float(difference[..., torch.hypot(x, y) < min(after.shape[-2:]) / 2].max())
+    return float(difference.cpu()[..., central_disc(*after.shape[-2:])].max())
 
 
 def _module_change(module: nn.Module, images: Tensor, transforms: TransformSet) -> float:

@@ -60,7 +60,8 @@ def transfer_regions(
     )
     penalties, solver = Penalties(usual if alpha is None else alpha, 0, 0), Solver(model.solver, model.max_iter)
     with model._run(None) as run:
-        course = RegionCourse(images, data, framing, *model._sets(), model.memory, run)
+        transforms, augment = model._sets()
+        course = RegionCourse(images, data, framing, transforms, augment, model.memory, run)
         pools = [copy.deepcopy(pool).requires_grad_(False) for source in sources for pool in source.network_.pools]
         held = torch.from_numpy(hold_out(labels, bundles(data.fingerprints, groups), np.random.default_rng(run.seed)))
         stores, targets = [course.store(pool) for pool in pools], torch.from_numpy(labels)

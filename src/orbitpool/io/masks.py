@@ -28,7 +28,7 @@ def _values(picture: Picture, name: str, *, indices: bool) -> tuple[np.ndarray, 
         return pixels[..., 0], False
     if pixels.shape[-1] != 3 or pixels.max() > 255:
         raise InputError(
-            f"The mask {name} has {pixels.shape[-1]} channels of {pixels.dtype}; it needs one value or one 8-bit colour a pixel."
+            f"The mask {name} has {pixels.shape[-1]} channels; it needs one value or 8-bit colour a pixel."
         )
     return pixels.astype(np.int32) @ _PACK.astype(np.int32), True
 
@@ -105,7 +105,7 @@ class MaskStyle(BaseModel, frozen=True):
         if threshold is not None:
             if not found[0] < threshold <= found[-1]:
                 raise InputError(
-                    f"The masks' values run from {found[0]} to {found[-1]}, so the threshold {threshold:g} leaves one class."
+                    f"The masks run from {found[0]} to {found[-1]}: the threshold {threshold:g} leaves one class."
                 )
             return cls(values=[0, 255], dtype="|u1", threshold=threshold, unlabelled=skip)
         _check_count(names, arrays, each, len(found))
@@ -150,7 +150,8 @@ def _shared_palette(pictures: list[Picture]) -> Any:
     """The palette, if all masks have one and agree on it. Programs that shrink PNGs renumber it file by file."""
     if any(picture.palette is None for picture in pictures):
         return None
-    shared, seen = np.array(pictures[0].palette), np.zeros(len(pictures[0].palette), bool)  # type: ignore[arg-type]
+    shared = np.array(pictures[0].palette)
+    seen = np.zeros(len(shared), bool)
     for picture in pictures:
         used = _distinct(picture.pixels.astype(np.uint16))
         colours = picture.palette[used]  # type: ignore[index]

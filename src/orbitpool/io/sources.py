@@ -114,7 +114,7 @@ class Images:
         pixels = picture.colours()
         if not self.channels or not all(0 <= channel < pixels.shape[-1] for channel in self.channels):
             raise InputError(
-                f"{self.name(index)} has channels 0 to {pixels.shape[-1] - 1}, so {list(self.channels)} can't be picked."
+                f"{self.name(index)} has channels 0 to {pixels.shape[-1] - 1}, not all of {list(self.channels)}."
             )
         return pixels[..., list(self.channels)]
 

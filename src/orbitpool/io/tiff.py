@@ -66,7 +66,8 @@ def read_tiff(path: Path, channel_axis: int | str | None) -> Picture:
         pixels = arrange(np.stack([part.asarray() for part in read]).reshape(shape), axes, channel_axis)
         palette = None
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and pixels.shape[-1] == 1:
-            palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
+            levels = np.asarray(page.colormap).T
+            palette = (levels >> (8 if levels.max() > 255 else 0)).astype(np.uint8)
         elif page.photometric == tifffile.PHOTOMETRIC.SEPARATED and pixels.shape[-1] == 4:
             white = np.iinfo(pixels.dtype).max
             pixels = ((white - pixels[..., :3]) * (1 - pixels[..., 3:] / white)).round().astype(pixels.dtype)

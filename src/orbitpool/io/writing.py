@@ -42,7 +42,7 @@ def write_mask(path: Path, labels: np.ndarray, style: MaskStyle, calibration: di
             return
         values = values.astype(np.uint8) if values.dtype == bool else values
         axes = "Z" * (len(values) > 1) + "YX" + "S" * style.colour
-        options = tiff_options(calibration, axes, values.dtype) | {
+        options: dict[str, Any] = tiff_options(calibration, axes, values.dtype) | {
             "photometric": "rgb" if style.colour else "minisblack"
         }
         if style.palette:

@@ -73,7 +73,7 @@ class RegionSums(torch.autograd.Function):
         return pooled
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> Any:
         grad_weight = allocate(*ctx.shape, zero=True)
         ctx.launch(False, grad_weight, *ctx.saved_tensors, grad.contiguous())
         return grad_weight, None, None, None, None, None

@@ -1,5 +1,6 @@
 """Patches to pre-pooled triangle codes in one pass: nothing larger than a dozen patches is ever stored."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -81,6 +82,23 @@ def _kernel(side: int, channels: int, width: int, epsilon: float) -> Any:
     return run
 
 
+def cell_corners(
+    rows: Sequence[range], columns: Sequence[range], width: int, channels: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where each patch starts in a channels-last image, cell after cell, and where each cell starts in that list."""
+    across = np.concatenate(columns)
+    order = [
+        np.argsort(np.tile(np.repeat(range(len(columns)), list(map(len, columns))), len(ys)), kind="stable")
+        for ys in rows
+    ]
+    corners = [
+        np.add.outer(np.array(ys) * width, across).ravel()[by_cell] for ys, by_cell in zip(rows, order, strict=True)
+    ]
+    return np.concatenate(corners) * channels, np.cumsum(
+        [0, *np.outer(list(map(len, rows)), list(map(len, columns))).ravel()]
+    )
+
+
 def _padded(matrix: Tensor, multiple: int) -> Tensor:
     rows = -(-len(matrix) // multiple) * multiple
     result = allocate(rows, *matrix.shape[1:], zero=True)
@@ -110,16 +128,15 @@ class TriangleEncoder:
     def __call__(self, images: Tensor, rows: list[range], columns: list[range]) -> Tensor:
         """(image, height, width, channel) → (image, row, column, code). A range holds a cell's patch positions."""
         count, height, width, channels = images.shape
-        cells = [np.add.outer(np.array(ys) * width, xs).ravel() * channels for ys in rows for xs in columns]
-        firsts = np.cumsum([0, *map(len, cells)])
-        plan = np.concatenate(cells), firsts, width * channels, height * width * channels
+        corners, firsts = cell_corners(rows, columns, width, channels)
+        plan = corners, firsts, width * channels, height * width * channels
         out, pixels = allocate(count, len(rows), len(columns), self.codes), flat(images.contiguous())
-        padded = len(self.model[-2])
+        padded = -(-self.codes // self.width) * self.width
 
         def task(*share: int) -> None:
             shapes = (ROWS, self.size), (ROWS, LANES), (ROWS, padded), (padded,)
             scratch = *(flat(allocate(*shape, zero=True)) for shape in shapes), np.empty(ROWS, np.int64)
             self.run(pixels, plan, self.model, scratch, flat(out), share)
 
-        in_parallel(task, count * len(cells), count * firsts[-1] * self.size * (self.size + self.codes))
+        in_parallel(task, count * len(rows) * len(columns), count * firsts[-1] * self.size * (self.size + self.codes))
         return out

@@ -79,7 +79,7 @@ class DenseTIPool(nn.Module):
             for member in members[first : first + room]:
                 place = margins.turned(member.turn) if member.steps else WHOLE
                 alike.setdefault((member.steps, member.turn.swaps_axes and not square, place), []).append(member)
-            made = {}
+            made: dict[Member, Tensor] = {}
             for (steps, _, place), group in alike.items():
                 copies = torch.cat([member.turn(images) for member in group])
                 maps = there_and_back(self._trunk, copies, steps, place, self.stride, self.halo)

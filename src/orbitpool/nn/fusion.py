@@ -1,9 +1,12 @@
 """Run a `Sequential` faster than layer by layer, with the same values and gradients.
 
-Convolutions get channels-last input and absorb a BatchNorm that is not training. On a CPU,
-convolution-ReLU-pooling and a closing linear-ReLU go to the fused kernels. Any other module, and any
+Convolutions get channels-last input and absorb a BatchNorm that is not training. Convolution-ReLU-pooling
+and, on a CPU, a closing linear-ReLU go to the fused kernels. Any other module, and any
 layer with a hook, is simply called.
 """
+
+import shutil
+from importlib.util import find_spec
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +18,7 @@ FUSED_WORK = 5e7  # Multiply-adds below which preparing a convolution costs more
 FUSED_ROWS = 96  # With fewer rows, repacking the linear layer's weights costs more than fusing saves.
 FUSED_COPIES = 255  # Winners are stored in a byte.
 FUSED_TAPS = 2**19  # Weights that fit in the cache beside an image; larger convolutions are torch's.
+_TRITON = bool(find_spec("triton") and shutil.which("gcc"))  # Triton compiles its launchers.
 
 
 def _unwatched(module: nn.Module) -> bool:
@@ -39,6 +43,13 @@ def eager() -> bool:
     return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active())
 
 
+def has_triton(x: Tensor) -> bool:
+    """Whether Triton's kernels can run on x. They launch on the current device, and need Ampere or later."""
+    if not (x.is_cuda and _TRITON and eager()):
+        return False
+    return x.device.index == torch.cuda.current_device() and torch.cuda.get_device_capability()[0] >= 8
+
+
 def wants_channels_last(layers: list[nn.Module], images: Tensor) -> bool:
     """Whether the caller chose that layout, for the images or for the first layer's weights."""
     first = layers[0] if layers else None
@@ -51,12 +62,14 @@ def wants_channels_last(layers: list[nn.Module], images: Tensor) -> bool:
 
 def _kernel_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
     """What a fused kernel would return for these operands, or None where there is no kernel."""
-    if x.device.type != "cpu" or weight.dtype != torch.float32 or len(weight) % 8 or not x.numel():
+    if x.is_cpu:
+        usable = eager() or (torch.compiler.is_compiling() and not torch.compiler.is_exporting())
+    else:
+        usable = has_triton(x) and x.numel() // x.shape[1] * len(weight) < 2**30  # They count in 32 bits.
+    if not usable or weight.dtype != torch.float32 or len(weight) % 8 or not x.numel():
         return None
-    if torch.compiler.is_exporting() or not (torch.compiler.is_compiling() or eager()):
-        return None
-    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
-    return dtype if dtype != torch.float16 and x.dtype in (torch.float32, dtype) else None
+    dtype = torch.get_autocast_dtype(x.device.type) if torch.is_autocast_enabled(x.device.type) else torch.float32
+    return dtype if (x.is_cuda or dtype != torch.float16) and x.dtype in (torch.float32, dtype) else None
 
 
 def _halves(pool: nn.Module) -> bool:
@@ -90,6 +103,10 @@ def _convolve(conv: nn.Conv2d, rest: list[nn.Module], x: Tensor) -> tuple[Tensor
     fits = pools and plain and even and x.shape[1] == conv.in_channels and min(x.shape[2:]) + 2 * pad > size
     if fits and weight.numel() <= FUSED_TAPS and (dtype := _kernel_dtype(x, weight)):
         bias = weight.new_zeros(len(weight)) if bias is None else bias
+        if x.is_cuda:
+            from orbitpool.kernels.conv_pool_cuda import conv_pool as on_cuda
+
+            return on_cuda(x.permute(0, 2, 3, 1), weight, bias, pad, dtype).permute(0, 3, 1, 2), rest[2:]
         return conv_pool(x.permute(0, 2, 3, 1), weight, bias, pad, dtype)[0].permute(0, 3, 1, 2), rest[2:]
     y = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
     return (y.relu_(), rest[1:]) if _are(rest, nn.ReLU) else (y, rest)
@@ -118,7 +135,7 @@ def split_closing_linear(layers: list[nn.Module]) -> tuple[list[nn.Module], list
 def closing_maximum(closing: list[nn.Module], x: Tensor) -> tuple[Tensor, Tensor]:
     """Values and winners of the maximum over the first axis of x, (transform, batch, feature), after `closing`."""
     if closing and isinstance(linear := closing[0], nn.Linear) and x.shape[2] == linear.in_features:
-        worthwhile = x.shape[0] * x.shape[1] >= FUSED_ROWS and 3 <= len(x) <= FUSED_COPIES
+        worthwhile = x.is_cpu and x.shape[0] * x.shape[1] >= FUSED_ROWS and 3 <= len(x) <= FUSED_COPIES
         if worthwhile and (dtype := _kernel_dtype(x, linear.weight)):
             bias = linear.weight.new_zeros(linear.out_features) if linear.bias is None else linear.bias
             values, won = linear_max(x, linear.weight, bias, dtype)

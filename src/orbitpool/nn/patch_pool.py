@@ -14,7 +14,7 @@ from orbitpool.transforms import TransformSet
 from orbitpool.transforms.members import Turn
 from orbitpool.transforms.warps import Fill
 
-CODE_VALUES = 2**21
+CODE_VALUES = 2**21  # What a CPU's cache holds; a GPU takes 32 times as many.
 
 
 def to_blocks(codes: Tensor, turns: int) -> Tensor:
@@ -119,7 +119,11 @@ class PatchPool(nn.Module):
         )
 
     def images_at_once(self) -> int:
-        return math.ceil(CODE_VALUES / (len(self.encoded) * self.table.shape[2] * len(self.encoder.centroids)))
+        return math.ceil(
+            CODE_VALUES
+            * (1 if self.table.is_cpu else 32)
+            / (len(self.encoded) * self.table.shape[2] * len(self.encoder.centroids))
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         if not eager():

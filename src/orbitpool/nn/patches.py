@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from orbitpool.errors import InputError
-from orbitpool.nn.fusion import eager
+from orbitpool.nn.fusion import eager, has_triton
 
 EPSILON = 10.0  # Added to a patch's variance; it assumes pixels on the 0-255 scale.
 MAX_CODES, MAX_PATCH_VALUES = 2**15, 4096
@@ -77,7 +77,23 @@ class PatchEncoder(nn.Module):
         if not eager():
             return self._with_torch(images, rows, columns)
         size = max(1, DEVICE_VALUES // (images[0, 0].numel() * max(self.centroids.shape)))
-        return torch.cat([self._with_torch(part, rows, columns) for part in images.split(size)])
+        encode = self._with_torch
+        if (
+            images.dtype == torch.float32
+            and has_triton(images)
+            and images[0, 0].numel() * max(self.centroids.shape) < 2**30
+        ):
+            encode = self._with_triton
+        parts = [encode(part, rows, columns) for part in images.split(size)]
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+    def _with_triton(self, images: Tensor, rows: list[range], columns: list[range]) -> Tensor:
+        from orbitpool.kernels.triangle_cuda import encode
+
+        with torch.autocast("cuda", enabled=False):
+            return encode(
+                images.permute(0, 2, 3, 1), rows, columns, self.mean, self.whitening, self.centroids, self.side, EPSILON
+            )
 
     def _kernel(self) -> Any:
         from orbitpool.kernels.triangle import TriangleEncoder

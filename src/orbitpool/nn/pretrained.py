@@ -25,7 +25,7 @@ def _create(name: str, size: int, channels: int, download: bool) -> tuple[Any, i
     if ":" in name or not timm.is_model(name):
         raise InputError(f"The backbone must be auto, compact, paper, patches or a timm model's name, not {name!r}.")
     try:
-        config, options = timm.get_pretrained_cfg(name), {}
+        config, options = timm.get_pretrained_cfg(name), dict[str, Any]()
         if config and config.fixed_input_size and name.startswith(("vit_", "deit")) and "patch" in name:
             patch = int(name.split("patch")[1].split("_")[0])
             options["img_size"] = size = max(2, round(size / patch)) * patch
@@ -120,7 +120,7 @@ class PretrainedTrunk(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         maps, vectors = self._outputs(rescale(images, self.size, self.size * self.zoom / images.shape[-1], "reflect"))
         for layer, pool in zip(maps, self.pools, strict=False):
-            grid = pool.unprojected.shape[-1]  # type: ignore[index]
+            grid = _grid(layer.shape[-1])
             coarse = F.avg_pool2d(layer, layer.shape[-1] // grid) if layer.shape[-1] % grid == 0 else layer
             vectors += [pool(coarse) / coarse.shape[-1] ** 2, F.max_pool2d(layer, layer.shape[2:]).flatten(1)]
         if not self.pools:

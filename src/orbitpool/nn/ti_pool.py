@@ -70,7 +70,7 @@ class TIPool(nn.Module):
     def _pool(self, images: Tensor, members: TransformSet, *, maximum: bool) -> tuple[Tensor, Tensor]:
         if images.ndim != 4 or not images.is_floating_point():
             raise ValueError(
-                f"TIPool takes floating-point (batch, channel, height, width), not {images.dtype} {tuple(images.shape)}."
+                f"TIPool takes floats of (batch, channel, height, width), not {images.dtype} {tuple(images.shape)}."
             )
         layers = fusion.layers_of(self.trunk)
         body, closing = fusion.split_closing_linear(layers) if maximum else (layers, [])
@@ -131,7 +131,7 @@ def _features_by_shape(layers: list[nn.Module], copies: list[Tensor], channels_l
     by_shape: dict[tuple[int, ...], list[int]] = {}
     for index, copy in enumerate(copies):
         by_shape.setdefault(tuple(copy.shape[2:]), []).append(index)
-    parts, layout = {}, torch.channels_last if channels_last else torch.contiguous_format
+    parts, layout = dict[int, Tensor](), torch.channels_last if channels_last else torch.contiguous_format
     for indices in by_shape.values():
         output = _features(
             layers, torch.cat([copies[index] for index in indices]).contiguous(memory_format=layout), channels_last

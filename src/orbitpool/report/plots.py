@@ -12,7 +12,7 @@ from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.sources import Images
 from orbitpool.report.pictures import displayable
 from orbitpool.transforms import rotations
-from orbitpool.transforms.warps import positions
+from orbitpool.transforms.warps import central_disc
 
 BLUE, GREY, LABELLED_CLASSES = "#2563a8", "#8a929c", 30
 
@@ -43,7 +43,7 @@ def plot_training(model: Any) -> Figure:
 
 
 def plot_calibration(model: Any, X: Any, y: Any, *, probabilities: np.ndarray | None = None) -> Figure:
-    """Accuracy against confidence; a dot's area shows its share of the images. Pass `probabilities` if you have them."""
+    """Accuracy against confidence; a dot's area is its share of images. Pass `probabilities` if you have them."""
     found = model.predict_proba(X) if probabilities is None else probabilities
     bins = reliability(found, class_numbers(model, y))
     counts, confidence, accuracy = bins[:, bins[0] > 0]
@@ -95,10 +95,7 @@ def plot_turning(model: Any, image: Any) -> Figure:
     with model.silenced():
         found = model.predict_proba(Images(copies))
     if segmenting:
-        discs = [
-            torch.hypot(*positions(*p.shape[:2], torch.float32, raw.device)).numpy() < min(p.shape[:2]) / 2
-            for p in found
-        ]
+        discs = [central_disc(*p.shape[:2]).numpy() for p in found]
         curve, label = (
             [1 - p[disc, 0].mean() for p, disc in zip(found, discs, strict=True)],
             "mean foreground probability",

@@ -37,7 +37,7 @@ def plot_canonical(model: Any, X: Any) -> Figure:
     images = probes.framed(model, model._images(X))
     figure, grid = _sheet(2, len(images))
     for row, label, shown in zip(
-        grid, ["as given", "canonical"], [images, probes.canonical(model, images)], strict=True
+        grid, ["as given", "canonical"], [list(images), probes.canonical(model, images)], strict=True
     ):
         row[0].set_ylabel(label)
         for axes, image in zip(row, shown, strict=True):

@@ -11,11 +11,11 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     matrix = matrix / (matrix.norm() + 1e-12)
-    gram, product = matrix @ matrix.T, None
+    gram, product = matrix @ matrix.T, matrix
     for step in range(5):
         factor = torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
         factor.diagonal().add_(3.4445)
-        product = factor if product is None else factor @ product
+        product = factor @ product if step else factor
         gram = factor @ gram @ factor if step < 4 else gram
     return product @ matrix
 

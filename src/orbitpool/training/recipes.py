@@ -26,8 +26,8 @@ class TrunkSpec(BaseModel, frozen=True):
 
     name: str
     size: int = Field(gt=0, le=MAX_SIZE)
-    width: int = Field(32, gt=0, le=256)
-    zoom: float = Field(1, ge=1, le=4)
+    width: int = Field(default=32, gt=0, le=256)
+    zoom: float = Field(default=1, ge=1, le=4)
     frozen: bool = False
     stages: int | None = None
     regions: Regions = "rings"

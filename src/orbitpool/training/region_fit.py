@@ -44,4 +44,4 @@ def fit_on_codes(
         network = PooledClassifier([store.pool for store in stores], weight.shape[1], len(weight))
         network.head.load_state_dict({"weight": gain * weight, "bias": gain * sum(biases, objective.bias)})
         value = objective.value(everything) if objective.extras == 1 or not curve else curve[-1]
-    return network.eval(), right, curve, value
+    return network.to(run.device).eval(), right, curve, value

@@ -85,7 +85,7 @@ def train_segmenter(
             features = torch.cat([pool(pixels)[..., ::2, ::2].float() for pixels, _ in drawn])
             rise = features[:BATCH].mean((0, 2, 3)) - singles[0](drawn[0][0]).float().mean((0, 2, 3))
         targets = torch.cat([targets[..., ::2, ::2] for _, targets in drawn])
-        head.bias -= head.weight.flatten(1) @ rise  # type: ignore[operator]
+        head.bias -= head.weight.flatten(1) @ rise
 
     def draw(_: int) -> tuple[Tensor, Tensor]:
         rows = torch.randint(len(features), (2 * BATCH,), device=device)

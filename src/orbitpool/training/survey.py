@@ -108,7 +108,7 @@ class Survey:
 
     @property
     def common_shape(self) -> tuple[int, int] | None:
-        return tuple(self.shapes[0].tolist()) if (self.shapes == self.shapes[0]).all() else None  # type: ignore[return-value]
+        return tuple(self.shapes[0].tolist()) if (self.shapes == self.shapes[0]).all() else None
 
     def framing(self, size: int, span: int) -> Framing:
         return Framing(size=size, span=span, fill=self.fill, mean=self.mean, deviation=self.deviation)

@@ -26,7 +26,7 @@ class TransformSet:
         self.members = tuple(dict.fromkeys(members))
         if not 0 < len(self.members) <= MAX_MEMBERS:
             raise InputError(
-                f"A transformation set needs from 1 to {MAX_MEMBERS:,} members; {name or 'this'} has {'more' if self.members else 'none'}."
+                f"A transformation set needs from 1 to {MAX_MEMBERS:,} members, not {len(self.members):,}."
             )
         self.name = name
         self._hash = hash(tuple((member.turn, member.angle) for member in self))

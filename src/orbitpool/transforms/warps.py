@@ -28,6 +28,11 @@ def positions(height: int, width: int, dtype: torch.dtype, device: torch.device)
     return x[None, :], y[:, None]
 
 
+def central_disc(height: int, width: int) -> Tensor:
+    """Which pixels stay in the frame at every angle."""
+    return torch.hypot(*positions(height, width, torch.float32, torch.device("cpu"))) < min(height, width) / 2
+
+
 def sampling_grid(warps: tuple[Any, ...], height: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Where each warp takes each pixel from: (1, warp × height, width, 2), for `grid_sample`."""
     x, y = positions(height, width, dtype, device)
