@@ -17,6 +17,7 @@ parser.add_argument(
 )
 parser.add_argument("--effort", default="standard")
 parser.add_argument("--scribbles", action="store_true", help="train on a few strokes an image, beside the forest alone")
+parser.add_argument("--no-unet", action="store_true")
 args = parser.parse_args()
 
 
@@ -73,7 +74,7 @@ for folder in args.sets:
         )
     ours = op.TIPoolSegmenter(effort=args.effort, unlabelled=255, device="cpu", random_state=0)
     fitted = {"orbitpool": timed(ours.fit, images, masks), "forest": timed(Forest().fit, images, masks)}
-    if not args.scribbles:
+    if not (args.scribbles or args.no_unet):
         fitted["U-Net"] = timed(UNet(images[0].shape[-1], classes, fitted["orbitpool"][1]).fit, images, masks)
     true = np.concatenate([mask.ravel() for mask in test_masks]).astype(int)
     for name, (model, seconds) in fitted.items():

@@ -37,6 +37,10 @@ def test_invariance(name, request, height, width):
     assert np.ptp(request.getfixturevalue(name).predict_proba(turns(image)), axis=0).max() < 1e-4
 
 
+def test_a_nearly_black_image_can_be_measured(classifier):
+    assert op.invariance_error(classifier, [np.eye(20, dtype=np.uint8)]) < 1e-4
+
+
 def test_without_pooling_the_answer_changes():
     images, labels = shapes(30)
     assert op.invariance_error(quick(op.rotations(1)).fit(images, labels), images, op.rotations(4)) > 0.01
@@ -149,6 +153,9 @@ def test_scikit_learns_checks():
         ({}, [], [], "No images"),
         ({}, [np.zeros((8, 8, 2)), np.zeros((8, 8, 5))], [0, 1], "image 0 has 2 and image 1 has 5"),
         ({}, np.full((2, 8, 8), np.nan), [0, 1], "image 0 .* NaN"),
+        ({}, np.zeros((2, 3, 32, 32)), [0, 1], "channels-first"),
+        ({}, np.zeros((2, 8, 8)), [0.5, 1.5], "aren't classes"),
+        ({"transforms": op.custom(torch.sqrt)}, np.arange(128).reshape(2, 8, 8), [0, 1], r"custom\(sqrt\).*negative"),
         ({"effort": "huge"}, np.zeros((2, 8, 8)), [0, 1], "effort"),
         ({"device": "cuda:99"}, np.zeros((2, 8, 8)), [0, 1], "cuda:99"),
     ],

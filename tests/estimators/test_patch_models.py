@@ -96,7 +96,7 @@ def test_cross_validation_encodes_once_a_fold(monkeypatch):
     calls, learn = [], dictionary.sample_patches
     monkeypatch.setattr("orbitpool.training.region_course.sample_patches", lambda *a: calls.append(a[1]) or learn(*a))
     model = small(alpha=[0.01, 1e4], smooth=[0, 0.01], max_iter=30).fit(*TRAINING)
-    assert calls == [72] * 5 + [90]
+    assert (len(calls), sum(calls[:5]), calls[5]) == (6, 4 * 72, 72)  # 18 of the 90 images are held out of all.
     assert len(model.cv_results_) == 4
     assert model.penalties_.classifier == max(model.cv_results_, key=lambda row: row["accuracy"])["classifier"]
 
@@ -127,9 +127,25 @@ def test_transfer_and_joining(head, tmp_path):
     images, labels = shapes(90, 2, size=17)
     model = op.transfer_regions(sources, images, labels == "wedge", classifier=head)
     assert np.array_equal(model.transform(TEST[0]), np.hstack([source.transform(TEST[0]) for source in sources]))
+    assert model.estimate_.images == 18
+    assert op.transfer_regions(sources, *TRAINING).estimate_ is None
     assert model.score(TEST[0], TEST[1] == "wedge") > 0.8
     model.save(tmp_path / "model")
     assert np.array_equal(op.load(tmp_path / "model").predict_proba(images), model.predict_proba(images))
+
+
+def test_an_image_of_another_shape_is_encoded_whole():
+    codes = op.PatchCodes(8, random_state=0).fit(np.stack(TRAINING[0])[:, :, :9])
+    plain = np.full((2, 17, 17), 200, np.uint8)
+    plain[1, 6:10, :2] = 0
+    assert not np.allclose(*codes.transform(plain), atol=0.1)
+
+
+def test_a_loaded_model_refits_and_runs_in_inference_mode(tmp_path):
+    small(init=(2, 3)).fit(*TRAINING).save(tmp_path / "model")
+    with torch.inference_mode():
+        found = op.load(tmp_path / "model").predict_proba(TEST[0])
+    assert np.array_equal(op.load(tmp_path / "model").fit(*TRAINING).predict_proba(TEST[0]), found)
 
 
 def test_codes_on_disk_give_the_same_model():

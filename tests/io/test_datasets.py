@@ -142,3 +142,15 @@ def test_an_image_without_a_mask_is_named(tmp_path):
     touch(tmp_path, "i/a.png", "i/a_b.png", "m/a_b.png")
     with pytest.raises(op.InputError, match=r"a.png has no mask"):
         op.pair_masks(tmp_path / "i", tmp_path / "m")
+
+
+def test_test_images_never_join_the_training_set(tmp_path):
+    touch(tmp_path, *(f"{kind}/{split}/{split}.png" for kind in "im" for split in ("train", "test")))
+    (tmp_path / "i/metadata.csv").write_text("file_name,label\ntrain/train.png,a\ntest/test.png,b\n")
+    (tmp_path / "t.csv").write_text("file,label,split\ni/train/train.png,a,Train\ni/test/test.png,b,Test\n")
+    assert (
+        listing(op.read_dataset(tmp_path / "i")) == listing(op.read_dataset(tmp_path / "t.csv")) == [("train.png", "a")]
+    )
+    assert [Path(path).name for (path,) in op.pair_masks(tmp_path / "i", tmp_path / "m", split="test")] == [
+        "test.png"
+    ] * 2

@@ -95,6 +95,19 @@ def test_pages_of_different_sizes_are_not_a_stack(tmp_path):
         assert np.array_equal(op.read_image(tmp_path / "two.tif"), RGB)
 
 
+def test_a_viewers_tint_is_not_colour(tmp_path):
+    blue = np.outer([0, 0, 257], np.arange(256)).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "dapi.tif", RGB[..., 0], imagej=True, colormap=blue)
+    assert np.array_equal(op.read_image(tmp_path / "dapi.tif"), RGB[..., 0])
+
+
+def test_a_half_copied_stack_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "z.tif", np.zeros((9, 50, 50), np.uint8), imagej=True, metadata={"axes": "ZYX"})
+    (tmp_path / "z.tif").write_bytes((tmp_path / "z.tif").read_bytes()[:9000])
+    with pytest.raises(op.InputError, match="cut short"):
+        op.read_image(tmp_path / "z.tif")
+
+
 def test_fits(tmp_path):
     pytest.importorskip("astropy.io.fits").writeto(tmp_path / "sky.fits", DEEP[..., 0].astype(">f4"))
     assert np.array_equal(op.read_image(tmp_path / "sky.fits"), DEEP[..., 0])

@@ -9,6 +9,7 @@ import orbitpool as op
 from orbitpool.estimators.segmenter import mask_source
 from orbitpool.io.images import read_picture
 from orbitpool.io.masks import UNLABELLED, MaskStyle
+from orbitpool.io.picture import Picture
 from orbitpool.io.writing import write_mask
 
 LABELS = np.random.default_rng(0).integers(3, size=(9, 12)).astype(np.uint8)
@@ -21,9 +22,9 @@ def with_palette(labels, colours):
     return image
 
 
-def read(masks, threshold=None, unlabelled=None):
+def read(masks, threshold=None, unlabelled=None, classes=None):
     source = mask_source(masks)
-    style = MaskStyle.learn(source, threshold, unlabelled)
+    style = MaskStyle.learn(source, threshold, unlabelled, classes)
     return style, [style.labels(source.picture(k), source.name(k))[0] for k in range(len(source))]
 
 
@@ -43,7 +44,7 @@ def read(masks, threshold=None, unlabelled=None):
 def test_masks_come_out_as_they_went_in(image, suffix, tmp_path):
     image.save(tmp_path / f"in{suffix}")
     style, (labels,) = read([tmp_path / f"in{suffix}"])
-    write_mask(tmp_path / f"out{suffix}", labels[None], style, {})
+    write_mask(tmp_path / f"out{suffix}", labels[None], style, Picture(labels))
     before, after = (read_picture(tmp_path / f"{name}{suffix}") for name in ("in", "out"))
     assert np.array_equal(before.pixels, after.pixels)
     assert np.array_equal(before.colours(), after.colours())
@@ -71,6 +72,32 @@ def test_instance_labels_name_the_option(count):
     with pytest.raises(op.InputError, match=r"instance labels.*--threshold 1"):
         read(masks)
     assert np.array_equal(read(masks, threshold=1)[1][0], masks[0] > 0)
+
+
+def test_numbered_organs_can_be_confirmed_as_classes():
+    masks = [np.kron(np.arange(count)[None], np.ones((3, 3), np.uint8)) for count in (8, 9)]
+    with pytest.raises(op.InputError, match="--classes 9"):
+        read(masks)
+    assert np.array_equal(read(masks, classes=9)[1][1], masks[1])
+
+
+def test_palettes_are_followed_by_colour(tmp_path):
+    with_palette(LABELS, COLOURS).save(tmp_path / "a.png")
+    with_palette(2 - LABELS, COLOURS[::-1]).save(tmp_path / "b.png")
+    assert np.array_equal(read([tmp_path / "a.png"])[0].labels(read_picture(tmp_path / "b.png"), "b")[0], LABELS)
+    assert np.array_equal(read([tmp_path / "a.png"], unlabelled=(0, 200, 9))[1][0] == UNLABELLED, LABELS == 1)
+
+
+def test_an_empty_transparent_mask_is_background(tmp_path):
+    drawn = [np.dstack([np.full((9, 12, 3), 255), alpha]).astype(np.uint8) for alpha in (LABELS // 2 * 255, 0 * LABELS)]
+    assert np.array_equal(read(write_images(tmp_path, drawn))[1], [LABELS // 2, 0 * LABELS])
+
+
+def test_time_and_depth_stay_apart(tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", np.tile(LABELS, (2, 3, 1, 1)), imagej=True, metadata={"axes": "TZYX"})
+    picture = read_picture(tmp_path / "in.tif")
+    write_mask(tmp_path / "out.tif", picture.pixels[..., 0], read([LABELS])[0], picture)
+    assert tifffile.imread(tmp_path / "out.tif").shape == (2, 3, 9, 12)
 
 
 def test_jpeg_masks_name_the_option(tmp_path):

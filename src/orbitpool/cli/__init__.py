@@ -1,5 +1,6 @@
 """The command. Each subcommand imports what it needs when it runs, so that `--help` is instant."""
 
+import re
 import sys
 import warnings
 from typing import Annotated, Any
@@ -51,5 +52,9 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="orbitpool")
         except (InputError, FloatingPointError) as error:
             sys.exit(f"Error: {error}")
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+                raise
+            sys.exit("Error: out of memory. Try a smaller --tile-size or --image-size, or another --device.")
         except OSError as error:
             sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")

@@ -25,7 +25,7 @@ def embed(
     o.check_output(output, force, model, *inputs)
     import orbitpool as op
 
-    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection))
+    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
     if isinstance(fitted, op.TIPoolSegmenter):
         raise InputError(f"{model} is a segmenter; only a classifier has one vector an image.")
     images = o.unlabelled(fitted, inputs, each_slice)

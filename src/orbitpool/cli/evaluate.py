@@ -43,7 +43,7 @@ def evaluate(
     """Score a model on labelled images, and measure its invariance."""
     import orbitpool as op
 
-    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection))
+    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
     scores = op.evaluate(fitted, *o.labelled(fitted, data, masks, "test", each_slice)[:2])
     if as_json:
         show(json.dumps(scores))

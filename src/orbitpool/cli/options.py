@@ -45,8 +45,12 @@ def numbers(text: str, kind: Callable[[str], T], option: str) -> list[T]:
         raise InputError(f"{option} takes numbers with commas between them, not {text!r}.") from None
 
 
-def reading(channels: str | None, channel_axis: str | None, projection: ProjectionName | None) -> dict[str, Any]:
+def reading(
+    channels: str | None, channel_axis: str | None, projection: ProjectionName | None, each_slice: bool
+) -> dict[str, Any]:
     """The estimator's settings for the reading options that were given."""
+    if projection and each_slice:
+        raise InputError("Choose --projection or --each-slice, not both.")
     axis = channel_axis if channel_axis in (None, "none") else numbers(str(channel_axis), int, "--channel-axis")[0]
     picked = None if channels is None else numbers(channels, int, "--channels")
     given = {"channels": picked, "channel_axis": axis, "projection": projection and projection.value}
@@ -85,7 +89,7 @@ def labelled(model: Any, data: Path, masks: Path | None, split: str, each_slice:
     if isinstance(model, op.TIPoolSegmenter) != (masks is not None):
         raise InputError("A classifier takes no --masks." if masks else "A segmenter needs --masks.")
     if masks is not None:
-        return *op.pair_masks(data, masks), None
+        return *op.pair_masks(data, masks, split=split), None
     dataset = op.read_dataset(data, split=split)
     if not each_slice:
         return dataset

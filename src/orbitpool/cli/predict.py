@@ -33,7 +33,7 @@ def predict(
     from orbitpool.estimators.to_files import mask_paths, probability_path
     from orbitpool.io.folders import find_images
 
-    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection))
+    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
     if not isinstance(fitted, op.TIPoolSegmenter):
         if probabilities or objects or tile_size:
             raise InputError(f"--probabilities, --objects and --tile-size are for segmenters; {model} is a classifier.")

@@ -25,7 +25,7 @@ def report(
     o.check_output(output, force, model, data)
     from orbitpool.report import write_report
 
-    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection))
+    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
     write_report(
         fitted,
         *o.labelled(fitted, data, masks, "test", each_slice)[:2],

@@ -52,6 +52,7 @@ def train(
     folds: Annotated[int | None, Option(help="Also cross-validate a classifier with this many folds.")] = None,
     unlabelled: Annotated[str | None, Option(help="The mask value, or R,G,B, of pixels to leave out.")] = None,
     threshold: Annotated[float | None, Option(help="Take mask values from this up as foreground.")] = None,
+    classes: Annotated[int | None, Option(help="Confirm how many classes the masks hold.")] = None,
     channels: o.Channels = None,
     channel_axis: o.ChannelAxis = None,
     projection: o.Projection = None,
@@ -73,19 +74,21 @@ def train(
     transforms = op.rotations(rotations, max_angle=max_angle)
     transforms = transforms * op.flips() if flips else transforms
     transforms = transforms * op.scales(*o.numbers(scales, float, "--scales")) if scales else transforms
-    settings: dict[str, Any] = o.reading(channels, channel_axis, projection) | {
+    settings: dict[str, Any] = o.reading(channels, channel_axis, projection, each_slice) | {
         "transforms": transforms,
         "random_state": seed,
         "verbose": True,
     }
-    for_masks = {"--unlabelled": unlabelled, "--threshold": threshold}
+    for_masks = {"--unlabelled": unlabelled, "--threshold": threshold, "--classes": classes}
     for_trunks = {"--regions": regions, "--no-finetune": not finetune}
     model: Any
     if masks is not None:
         others = {"--folds": folds, "--codes": codes, "--image-size": image_size, "--projection": projection}
         _refuse_unused("a segmenter", for_trunks | others | {"--backbone": backbone not in ("auto", "compact")})
         skipped: Any = unlabelled and o.numbers(unlabelled, float, "--unlabelled")
-        model = op.TIPoolSegmenter(effort=effort.value, unlabelled=skipped, threshold=threshold, **settings)
+        model = op.TIPoolSegmenter(
+            effort=effort.value, unlabelled=skipped, threshold=threshold, n_classes=classes, **settings
+        )
     elif backbone == "patches":
         _refuse_unused("--backbone patches", for_masks | for_trunks | {"--regions": regions not in (None, "learned")})
         model = op.RegionPoolClassifier(CODES[effort] if codes is None else codes, image_size=image_size, **settings)
@@ -108,7 +111,8 @@ def train(
         show(f"{len(images)} images with masks")
     tell(f"Pooling over {transforms}: {len(transforms)} copies of each image")
     checkpoints = output.with_name(f".{output.name}.checkpoints")
-    if not resume:
+    if checkpoints.exists() and not resume:
+        tell("Starting afresh. To go on from an interrupted run, pass --resume.")
         shutil.rmtree(checkpoints, ignore_errors=True)
     with o.fellow_processes(device) as model.device:
         if folds is not None:

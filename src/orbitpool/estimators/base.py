@@ -5,8 +5,9 @@ import json
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -109,6 +110,8 @@ class Estimator(BaseEstimator):
     def _run(self, checkpoints: PathLike | None, *data: np.ndarray) -> Iterator[Run]:
         """Seed everything for one fit. `data` identifies the training set to its checkpoints."""
         given = self.random_state
+        if checkpoints is not None and not isinstance(given, int | np.integer):
+            raise InputError("A fit can only be resumed with the same seed: with checkpoints, set random_state.")
         seed = [int(given) if isinstance(given, int | np.integer) else int(check_random_state(given).randint(2**31))]
         if processes() > 1:
             torch.distributed.broadcast_object_list(seed)
@@ -129,10 +132,18 @@ class Estimator(BaseEstimator):
     @contextmanager
     def _predicting(self) -> Iterator[torch.device]:
         device = pick_device(self.device)
-        if next(iter(self.network_.state_dict().values())).device.type != device.type:
+        now = next(chain(self.network_.parameters(), self.network_.buffers())).device
+        if now.type != device.type or device.index not in (None, now.index):
             self.network_.to(device)
         with full_precision(device):
             yield device
+
+    def _on_conformed(self) -> Self:
+        """A silent twin for arrays that are in the training images' channels and units already."""
+        twin = object.__new__(type(self))
+        fitted = self.fitted_.model_copy(update={"pixels": self.fitted_.pixels.unscaled()})
+        twin.__dict__ = dict(vars(self), fitted_=fitted, verbose=False, channels=None)
+        return twin
 
     @contextmanager
     def silenced(self) -> Iterator[None]:

@@ -1,13 +1,12 @@
 """`TIPoolClassifier`."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import nn
 
 from orbitpool.errors import InputError, check_choice
 from orbitpool.estimators.base import default_transforms
@@ -17,9 +16,9 @@ from orbitpool.io.sources import Projection
 from orbitpool.nn import TIPool
 from orbitpool.nn.models import PooledClassifier
 from orbitpool.nn.pretrained import Regions
+from orbitpool.training.checks import check_transforms
 from orbitpool.training.classify import Course, train_classifier
 from orbitpool.training.devices import resident
-from orbitpool.training.erasure import erased_pair
 from orbitpool.training.recipes import MAX_SIZE, Effort, TrunkSpec, recipe
 from orbitpool.training.splits import bundles, hold_out
 from orbitpool.training.survey import Framing, framed, survey
@@ -124,6 +123,8 @@ class TIPoolClassifier(ImageClassifier):
             raise InputError("In Python, the patches backbone is RegionPoolClassifier(transforms=...).")
         if self.image_size is not None and not 8 <= self.image_size <= MAX_SIZE:
             raise InputError(f"image_size must be from 8 to {MAX_SIZE}, not {self.image_size}.")
+        if self.backbone == "paper" and self.image_size not in (None, 32):
+            raise InputError("The paper's network works at 32 pixels; leave out image_size.")
         transforms, images = default_transforms(self.transforms), self._images(X, fitting=True)
         labels, classes = self._encode(y, len(images))
         data = survey(images)
@@ -134,10 +135,10 @@ class TIPoolClassifier(ImageClassifier):
         with self._run(checkpoints, data.fingerprints, labels, bundle) as run:
             pools = self._pools(trunks, plan.framing, download=True)
             inputs, targets = framed(images, data.pixels, plan.framing), torch.from_numpy(labels)
-            _warn_of_erasure(inputs, targets, bundle, transforms, classes["classes"])
+            check_transforms(transforms, inputs.__getitem__, labels, bundle, classes["classes"])
             held = hold_out(labels, bundle, np.random.default_rng(run.seed))
             course = Course(resident(inputs, run.device), targets, transforms, plan, run)
-            network, probabilities, curve = train_classifier(course, pools, torch.from_numpy(held))
+            network, right, curve = train_classifier(course, pools, torch.from_numpy(held))
         self.network_ = network.to(run.device)
         self.fitted_ = self.Learned(
             pixels=data.pixels,
@@ -146,21 +147,8 @@ class TIPoolClassifier(ImageClassifier):
             framing=plan.framing,
             shape=data.common_shape,
             features=network.head.in_features,
-            estimate=Estimate.of(probabilities.argmax(1) == labels[held]),
+            estimate=Estimate.of(right),
             trunks=trunks,
             **classes,
         )
         return self
-
-
-def _warn_of_erasure(
-    images: Tensor, labels: Tensor, bundle: np.ndarray, transforms: TransformSet, names: list[Any]
-) -> None:
-    if found := erased_pair(images, labels, torch.from_numpy(bundle), transforms):
-        first, second, part = found
-        remedy = "--no-flips" if part == "flips" else "--rotations 1, or --max-angle"
-        warnings.warn(
-            f"The {part} erase much of what separates {names[first]!r} from {names[second]!r}. If orientation "
-            f"matters here, use {remedy} (in Python, change `transforms`).",
-            stacklevel=3,
-        )

@@ -117,9 +117,12 @@ class ImageClassifier(ClassifierMixin, FramedEstimator):
         """Each image's class as a number, and the fields of `FittedClassifier` that describe the classes."""
         if y is None:
             raise InputError("A classifier requires y to be passed, but the target y is None.")
-        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Few images a class is normal here.
-            check_classification_targets(y)
+        try:
+            y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Few images a class is normal.
+                check_classification_targets(y)
+        except ValueError as error:
+            raise InputError(f"The labels aren't classes. {' '.join(str(error).split())}") from error
         if len(y) != count:
             raise InputError(f"There are {count} images but {len(y)} labels.")
         classes, labels, counts = np.unique(y, return_inverse=True, return_counts=True)

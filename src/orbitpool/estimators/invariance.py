@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from orbitpool.estimators.segmenter import TIPoolSegmenter
-from orbitpool.io.sources import Images
 from orbitpool.training.devices import full_precision
 from orbitpool.transforms import Member, TransformSet
 from orbitpool.transforms.warps import Fill, central_disc
@@ -46,9 +45,8 @@ def probabilities_under(model: Any, X: Any, transforms: TransformSet) -> list[li
     results = []
     for index, image in images.read():
         raw = torch.from_numpy(fitted.pixels.conform(image, images.name(index))).permute(2, 0, 1)[None]
-        copies = Images([copy[0].permute(1, 2, 0).numpy() for copy in (raw, *transforms(raw, fill=fill))])
-        with model.silenced():
-            results.append(list(model.predict_proba(copies)))
+        copies = [copy[0].permute(1, 2, 0).numpy() for copy in (raw, *transforms(raw, fill=fill))]
+        results.append(list(model._on_conformed().predict_proba(copies)))
     return results
 
 

@@ -51,7 +51,7 @@ def load(
         model = KINDS[header.kind](**settings | {"device": device})
         model.fitted_ = model.Learned(**header.fitted)
         model._fitted_settings = header.settings
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng([]), torch.inference_mode(False):
             model.network_ = model._network().eval()
         model.network_.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     except InputError as error:

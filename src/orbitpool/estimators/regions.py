@@ -18,6 +18,7 @@ from orbitpool.io.atomic import PathLike
 from orbitpool.io.sources import Projection
 from orbitpool.nn.models import PooledClassifier
 from orbitpool.nn.region_starts import Start
+from orbitpool.training.checks import check_transforms
 from orbitpool.training.region_course import PatchSpec, RegionCourse
 from orbitpool.training.region_fit import fit_on_codes
 from orbitpool.training.region_objective import Penalties
@@ -76,6 +77,8 @@ class RegionPoolClassifier(ImageClassifier):
         parts: list[PatchSpec]
         penalties: Penalties
         objective: float
+        seen: list[int] = []  # noqa: RUF012
+        """Some training images' fingerprints, by which a transfer recognises them."""
         iterations: int = 0
         cv_results: list[dict[str, float]] = []  # noqa: RUF012
 
@@ -164,6 +167,8 @@ class RegionPoolClassifier(ImageClassifier):
         check_choice("solver", self.solver, Method)
         if self.redundancy < 1 or (self.redundancy > 1 and not self.code_batch):
             raise InputError("redundancy must be at least 1, and above 1 it needs code_batch, such as 40.")
+        if self.code_batch and self.regions != "learned":
+            raise InputError("code_batch is for learning regions; fixed ones don't need it.")
         images = self._images(X, fitting=True)
         labels, classes = self._encode(y, len(images))
         data, candidates = survey(images), self._candidates(len(images))
@@ -183,8 +188,12 @@ class RegionPoolClassifier(ImageClassifier):
         solver, results, iterations = Solver(self.solver, self.max_iter), [], 0
         with self._run(checkpoints, data.fingerprints, labels, bundle) as run:
             course = RegionCourse(images, data, framing, *self._sets(), self.memory, run)
+            check_transforms(course.augment * course.transforms, course.framed, labels, bundle, classes["classes"])
+            held = torch.from_numpy(hold_out(labels, bundle, np.random.default_rng(run.seed)))
+            taught = (~held).nonzero()[:, 0]
             if len(candidates) > 1:
-                splits = folds(labels, bundle, self.cv, run.seed)
+                rows = taught.numpy()
+                splits = [(rows[a], rows[b]) for a, b in folds(labels[rows], bundles(bundle[rows]), self.cv, run.seed)]
                 trial = delayed(course.alone().try_penalties)
                 scores = Parallel(self.n_jobs)(
                     trial(spec, start, learning, targets, *split, candidates, replace(solver)) for split in splits
@@ -193,9 +202,8 @@ class RegionPoolClassifier(ImageClassifier):
                     vars(c) | {"accuracy": float(s)} for c, s in zip(candidates, np.mean(scores, 0), strict=True)
                 ]
                 candidates = [candidates[int(np.mean(scores, 0).argmax())]]
-            held = torch.from_numpy(hold_out(labels, bundle, np.random.default_rng(run.seed)))
-            taught, (penalties,) = (~held).nonzero()[:, 0], candidates
-            pool = course.new_pool(spec, start, learning, None)
+            (penalties,) = candidates
+            pool = course.new_pool(spec, start, learning, taught.tolist())
             for cell in cells[:-1] if learning else []:
                 course.learn_coarsely(pool, cell, targets, taught, penalties, solver)
             store = course.store(pool)
@@ -217,6 +225,7 @@ class RegionPoolClassifier(ImageClassifier):
             parts=[spec.model_copy(update={"regions": pool.regions.weight.shape[1]})],
             penalties=penalties,
             objective=objective,
+            seen=np.unique(data.fingerprints)[:256].tolist(),
             iterations=iterations or solver.done,
             cv_results=results,
             **classes,

@@ -14,6 +14,7 @@ from orbitpool.io.atomic import PathLike
 from orbitpool.io.masks import UNLABELLED, MaskStyle, Value
 from orbitpool.io.sources import Images
 from orbitpool.io.spill import large_array
+from orbitpool.training.checks import check_customs
 from orbitpool.training.devices import resident
 from orbitpool.training.progress import progress
 from orbitpool.training.recipes import Effort
@@ -43,6 +44,8 @@ class TIPoolSegmenter(Estimator):
         The mask value, or (red, green, blue), of pixels to leave out of training and scoring.
     threshold
         Take mask values from this up as foreground: 1 for instance labels, 128 for blurred masks.
+    n_classes
+        Confirms that masks which look like instance labels or blur do hold this many classes.
     channels, channel_axis, device
         As for `TIPoolClassifier`.
 
@@ -73,6 +76,7 @@ class TIPoolSegmenter(Estimator):
         tile_size: int | None = None,
         unlabelled: Value | None = None,
         threshold: float | None = None,
+        n_classes: int | None = None,
         channels: Sequence[int] | None = None,
         channel_axis: int | str | None = None,
         device: str = "auto",
@@ -84,6 +88,7 @@ class TIPoolSegmenter(Estimator):
         self.tile_size = tile_size
         self.unlabelled = unlabelled
         self.threshold = threshold
+        self.n_classes = n_classes
         self.channels = channels
         self.channel_axis = channel_axis
         self.device = device
@@ -106,7 +111,7 @@ class TIPoolSegmenter(Estimator):
         """Train on images X and masks y. `checkpoints` is as for `TIPoolClassifier`."""
         check_choice("effort", self.effort, Effort)
         images, masks = self._images(X, fitting=True), mask_source(y)
-        style = MaskStyle.learn(masks, self.threshold, self.unlabelled)
+        style = MaskStyle.learn(masks, self.threshold, self.unlabelled, self.n_classes)
         labels = [plane for stack in _labels(images, masks, style) for plane in stack]
         planes = images.each_slice()
         data, classes = survey(planes), len(style.values)
@@ -122,6 +127,7 @@ class TIPoolSegmenter(Estimator):
             for index, image in planes.read():
                 raw = torch.from_numpy(data.pixels.conform(image, planes.name(index))).permute(2, 0, 1)
                 inputs[index].copy_(scaling.standardise(raw).clamp(-6e4, 6e4))
+            check_customs(network.pool.transforms, inputs[0][None].to(run.device).float())
             targets = [torch.from_numpy(np.ascontiguousarray(plane)).to(pixels.device) for plane in labels]
             curve = train_segmenter(network, inputs, targets, self.effort, run)
         self.network_ = network.eval()
@@ -181,7 +187,7 @@ class TIPoolSegmenter(Estimator):
 
     def predict(self, X: Any) -> Any:
         """One mask an image, in the training masks' values."""
-        return self._each(X, lambda labels: self.classes_[labels], probabilities=False)
+        return self._each(X, lambda labels: self.classes_.take(labels, axis=0), probabilities=False)
 
     def confusions(self, X: Any, y: Any) -> np.ndarray:
         """(image, true class, predicted class): counts of labelled pixels."""
@@ -223,7 +229,7 @@ def foreground_dice(confusion: np.ndarray) -> float:
 def mask_source(y: Any) -> Images:
     if y is None:
         raise InputError("A segmenter needs masks.")
-    return y if isinstance(y, Images) else Images(y, channel_axis="none", keep=True)
+    return y if isinstance(y, Images) else Images(y, channel_axis="never", keep=True)
 
 
 def _labels(images: Images, masks: Images, style: MaskStyle) -> Iterator[np.ndarray]:

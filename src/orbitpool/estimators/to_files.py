@@ -15,7 +15,7 @@ from orbitpool.estimators.jobs import Rows, job
 from orbitpool.estimators.segmenter import TIPoolSegmenter, most_likely
 from orbitpool.io import large
 from orbitpool.io.atomic import PathLike
-from orbitpool.io.images import TIFF
+from orbitpool.io.images import FITS, TIFF
 from orbitpool.io.tables import write_table
 from orbitpool.io.writing import fits_png, stored, write_mask, write_probabilities
 
@@ -70,11 +70,12 @@ def mask_paths(model: TIPoolSegmenter, paths: Sequence[PathLike], folder: PathLi
     inputs = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
     names = [Path(path.name) for path in inputs]
     if len({name.stem.casefold() for name in names}) < len(names):
-        names = [path.relative_to(os.path.commonpath([path.parent for path in inputs])) for path in inputs]
+        shared = len(os.path.commonprefix([path.parent.parts for path in inputs]))  # noqa: RUF071
+        names = [Path(*(part.strip(":\\") for part in path.parts[shared:])) for path in inputs]  # Drives may differ.
     outputs, seen = [], dict[str, Path]()
     for path, name in zip(inputs, names, strict=True):
-        own = name.suffix.lower() in TIFF | {".zarr"}
-        flat = name.suffix.lower() not in (".gif", ".fits", ".fit", ".fts") and fits_png(model.fitted_.masks)
+        own = name.suffix.lower() in (".tif", ".tiff", ".zarr")
+        flat = name.suffix.lower() not in TIFF | FITS | {".gif"} and fits_png(model.fitted_.masks)
         outputs.append(Path(folder, name if own else name.with_suffix(".png" if flat else ".tif")))
         if seen.setdefault(str(outputs[-1]).casefold(), path) != path:
             raise InputError(
@@ -89,11 +90,11 @@ def probability_path(mask: Path) -> Path:
     return mask.with_name(f"{mask.stem}_probabilities.tif")
 
 
-def _objects(labels: np.ndarray, classes: np.ndarray) -> Iterator[list[Any]]:
-    """Slice, number, class, area and centre of each 8-connected object of a class after the first."""
+def _objects(labels: np.ndarray, classes: np.ndarray, first: int) -> Iterator[list[Any]]:
+    """Slice, number, class, area and centre of each 8-connected object of the classes from `first` on."""
     for plane, mask in enumerate(labels):
         number = 0
-        for value in range(1, len(classes)):
+        for value in range(first, len(classes)):
             blobs, count = ndimage.label(mask == value, np.ones((3, 3)))
             y, x = np.nonzero(blobs)
             area, *sums = (np.bincount(blobs[y, x], weights, count + 1)[1:] for weights in (None, x, y))
@@ -105,12 +106,13 @@ def _objects(labels: np.ndarray, classes: np.ndarray) -> Iterator[list[Any]]:
 
 
 def _segment_large(model: TIPoolSegmenter, source: Path, target: Path) -> None:
-    image, values = large.LargeImage(source, model.channels), stored(model.classes_)
+    image, values = large.LargeImage(source, model.channels, model.channel_axis), stored(model.classes_)
+    pixels = model.fitted_.pixels
 
     def masks() -> Iterator[np.ndarray]:
         for plane in range(image.slices):
             for tile in model.tiles(image.height, image.width, large.TILE):
-                raw = model.fitted_.pixels.conform(image.read(plane, *tile.read), str(source))
+                raw = pixels.conform_tile(image.read(plane, *tile.read), str(source), model.fitted_.scaling.mean)
                 yield values[most_likely(model.predict_tile(raw, tile)).numpy()]
 
     with image:
@@ -128,6 +130,8 @@ def segment_to_folder(
 ) -> list[str]:
     """Write each image's mask; on request also `<stem>_probabilities.tif`, and one `objects.csv`."""
     images, outputs, style = model._images(paths), mask_paths(model, paths, folder), model.fitted_.masks
+    # The first class is the background, unless another covered more of the fully labelled training masks.
+    first = int(np.argmax(model.fitted_.counts) == 0 or style.unlabelled is not None)
 
     def segment(index: int) -> Rows:
         name, output = images.name(index), outputs[index]
@@ -136,15 +140,14 @@ def segment_to_folder(
                 raise InputError(f"{name} is segmented tile by tile, which gives neither probability maps nor objects.")
             _segment_large(model, Path(name), output)
             return []
-        found, calibration = (
-            model._stack(images.slices(index), name, probabilities=probabilities),
-            images.picture(index).calibration,
-        )
+        found, source = model._stack(images.slices(index), name, probabilities=probabilities), images.picture(index)
+        if len(found) > 1 and output.suffix == ".png":
+            raise InputError(f"{name} is an animation. Save it as a TIFF stack.")
         if probabilities:
-            write_probabilities(probability_path(output), found, calibration)
+            write_probabilities(probability_path(output), found, source)
             found = found.argmax(-1)
-        write_mask(output, found, style, calibration)
-        return [[name, *row] for row in _objects(found, style.classes)] if objects else []
+        write_mask(output, found, style, source)
+        return [[name, *row] for row in _objects(found, style.classes, first)] if objects else []
 
     def work(indices: range, failed: dict[int, str]) -> Rows:
         try:

@@ -32,6 +32,8 @@ def transfer_regions(
 ) -> RegionPoolClassifier:
     """Keep the sources' dictionaries and regions as they are, and train a new linear classifier on (X, y).
 
+    There is no `estimate_` if the sources were trained on these images.
+
     Parameters
     ----------
     sources
@@ -64,6 +66,9 @@ def transfer_regions(
         course = RegionCourse(images, data, framing, transforms, augment, model.memory, run)
         pools = [copy.deepcopy(pool).requires_grad_(False) for source in sources for pool in source.network_.pools]
         held = torch.from_numpy(hold_out(labels, bundles(data.fingerprints, groups), np.random.default_rng(run.seed)))
+        seen = [fingerprint for source in sources for fingerprint in source.fitted_.seen]
+        if np.isin(seen, data.fingerprints).any():  # The regions know these images, so none can be held out.
+            held = torch.zeros_like(held)
         stores, targets = [course.store(pool) for pool in pools], torch.from_numpy(labels)
         model.network_, right, curve, objective = fit_on_codes(
             stores, targets, held, penalties, solver, run, classifier
@@ -79,6 +84,7 @@ def transfer_regions(
         "objective": objective,
         "iterations": solver.done,
         "cv_results": [],
+        "seen": seen,
     }
     model.fitted_ = first.fitted_.model_copy(update=changed | classes)
     return model

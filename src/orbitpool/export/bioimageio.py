@@ -63,7 +63,11 @@ def export_bioimageio(model: TIPoolSegmenter, path: PathLike) -> float:
                 "url": "https://arxiv.org/abs/1604.06318",
             }
         ],
-        "inputs": [tensor("images", "test_input.npy", [f"channel{k}" for k in range(example.shape[1])], sizes)],
+        "inputs": [
+            tensor(
+                "images", "test_input.npy", [f"channel{k}" for k in model.channels or range(example.shape[1])], sizes
+            )
+        ],
         "outputs": [tensor("probabilities", "test_output.npy", [f"class{k}" for k in range(len(classes))], same)],
         "weights": {"onnx": described("weights.onnx") | {"opset_version": OPSET}},
     }

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from orbitpool.errors import InputError
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.atomic import PathLike, replacing
-from orbitpool.io.sources import Images
 
 TOLERANCE, OPSET = 1e-3, 18
 
@@ -53,8 +52,7 @@ def input_size(model: Any) -> tuple[int, int]:
 
 
 def expected_output(model: Any, images: np.ndarray) -> np.ndarray:
-    with model.silenced():
-        return np.moveaxis(np.stack(model.predict_proba(Images(np.moveaxis(images, 1, -1)))), -1, 1)
+    return np.moveaxis(model._on_conformed().predict_proba(np.moveaxis(images, 1, -1)), -1, 1)
 
 
 @contextmanager
@@ -110,6 +108,8 @@ def to_onnx(model: Any) -> tuple[bytes, float]:
             [d if isinstance(d, int) else n for d, n in zip(value.shape or (), names, strict=False)]
         )
     program.model.metadata_props.update(classes=json.dumps(model.classes_.tolist()), transforms=repr(model.transforms_))
+    if model.channels is not None:  # The input holds only these channels of the files.
+        program.model.metadata_props["channels"] = json.dumps([int(channel) for channel in model.channels])
     contents = program.model_proto.SerializeToString()
     session, difference = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"]), 0.0
     for shape in [(1, 64, 64), (3, 131, 10)] if free else [(1, *size), (3, *size)]:

@@ -1,5 +1,6 @@
 """Labelled images from class folders, a label table or an .npz."""
 
+import os
 import unicodedata
 import zipfile
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
-from orbitpool.io.folders import find_images, images_under, subfolders
+from orbitpool.io.folders import find_images, images_under, is_image, subfolders
 from orbitpool.io.tables import read_table
 
 SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
@@ -39,29 +40,41 @@ def read_arrays(path: Path, split: str, *, labelled: bool = True) -> Dataset:
     return Dataset(images, labels.reshape(-1))
 
 
-def _from_table(table: Path) -> Dataset:
-    paths, labels, groups = read_table(table)
-    return Dataset(paths, np.array(labels), None if groups is None else np.array(groups))
+def split_folder(root: Path, split: str) -> Path:
+    """The `train` or `test` folder if `root` is divided so, and otherwise `root`."""
+    folders = subfolders(root) if root.is_dir() else []
+    splits = [folder for folder in folders if folder.name.lower() in SPLITS]
+    # Among other folders, one such name is a class (a railway train); two are a split.
+    if len(splits) < 2 and (not splits or len(folders) > 1):
+        return root
+    if not (chosen := [folder for folder in splits if folder.name.lower().startswith(split)]):
+        raise InputError(f"{root} has no '{split}' folder. Name the one to use, such as {splits[0]}.")
+    return chosen[0]
+
+
+def _from_table(table: Path, split: str) -> Dataset:
+    rows = read_table(table)
+    # A table of both parts says which is which in a column, or by the folder that each file is in.
+    parts = [row.get("split", Path(os.path.relpath(row["file"], table.parent)).parts[0]).lower() for row in rows]
+    if len(SPLITS & set(parts)) > 1:
+        rows = [row for row, part in zip(rows, parts, strict=True) if part.startswith(split)]
+        if not rows:
+            raise InputError(f"{table} has no rows of the '{split}' split.")
+    groups = np.array([row["group"] for row in rows]) if "group" in rows[0] else None
+    return Dataset([row["file"] for row in rows], np.array([row["label"] for row in rows]), groups)
 
 
 def _from_folders(root: Path, split: str) -> Dataset:
-    folders = subfolders(root)
     if (root / "metadata.csv").is_file():
-        return _from_table(root / "metadata.csv")
-    splits = [folder for folder in folders if folder.name.lower() in SPLITS]
-    # Among other folders, one such name is a class (a railway train); two are a split.
-    if splits and (len(splits) > 1 or len(folders) == 1):
-        chosen = [folder for folder in splits if folder.name.lower().startswith(split)]
-        if not chosen:
-            raise InputError(f"{root} has no '{split}' folder. Name the one to use, such as {splits[0]}.")
-        return _from_folders(chosen[0], split)
-    everything = find_images([root])
-    by_class = {folder: images_under(folder) for folder in folders}
-    paths = [path for found in by_class.values() for path in found]
-    if not paths:
+        return _from_table(root / "metadata.csv", split)
+    if (part := split_folder(root, split)) != root:
+        return _from_folders(part, split)
+    by_class = {folder: images_under(folder) for folder in subfolders(root)}
+    if not (paths := [path for found in by_class.values() for path in found]):
+        find_images([root])
         raise InputError(f"{root} needs one folder of images for each class, or give a table of files and labels.")
-    if len(paths) < len(everything):
-        raise InputError(f"{everything[0]} is in no class folder. Move it into one, or out of {root}.")
+    if loose := sorted(path for path in root.iterdir() if path.is_file() and is_image(path.name)):
+        raise InputError(f"{loose[0]} is in no class folder. Move it into one, or out of {root}.")
     if split == "train" and (empty := [folder for folder, found in by_class.items() if not found]):
         raise InputError(f"The class folder {empty[0]} holds no images. Add some, or remove it.")
     labels = [unicodedata.normalize("NFC", folder.name) for folder, found in by_class.items() for _ in found]
@@ -84,5 +97,5 @@ def read_dataset(path: PathLike, *, split: str = "train") -> Dataset:
     if path.suffix.lower() == ".npz":
         return read_arrays(path, split)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return _from_table(path)
+        return _from_table(path, split)
     raise InputError(f"{path} is not a data set: give class folders, a label table saved as CSV, or an .npz.")

@@ -13,6 +13,10 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
 
 
+def is_image(name: str) -> bool:
+    return not is_clutter(name) and name[name.rfind(".") :].lower() in SUFFIXES
+
+
 def _is_zarr(path: PathLike) -> bool:
     """A folder that is one image."""
     return Path(path).suffix.lower() == ".zarr"
@@ -32,7 +36,7 @@ def images_under(folder: PathLike) -> list[str]:
     for parent, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
         seen.add(Path(parent).resolve())
         folders[:] = sorted(f for f in folders if not is_clutter(f) and Path(parent, f).resolve() not in seen)
-        names = sorted(name for name in files if not is_clutter(name) and name[name.rfind(".") :].lower() in SUFFIXES)
+        names = sorted(filter(is_image, files))
         names += [name for name in folders if _is_zarr(name)]
         folders[:] = [name for name in folders if not _is_zarr(name)]
         found += [os.path.join(parent, name) for name in names]  # noqa: PTH118

@@ -8,11 +8,11 @@ from PIL import ExifTags, Image, ImageSequence
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.picture import Picture, check_size, upright
-from orbitpool.io.tiff import arrange, read_tiff
+from orbitpool.io.tiff import arrange, named_axes, read_tiff
 
-TIFF = {".tif", ".tiff"}
+TIFF = {".tif", ".tiff", ".btf", ".tf8", ".stk", ".lsm"}
 FITS = {".fits", ".fit", ".fts"}
-VENDOR = {".czi", ".nd2", ".lif"}
+VENDOR = {".czi", ".nd2", ".lif", ".oir", ".vsi", ".svs", ".ndpi", ".ims", ".dcm", ".heic"}  # Named, not skipped.
 SUFFIXES = TIFF | FITS | VENDOR | {".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".bmp", ".gif", ".webp", ".pgm", ".ppm"}
 
 
@@ -55,7 +55,7 @@ def _read_fits(path: Path, channel_axis: int | str | None) -> Picture:
         check_size(unit.shape)
         pixels = unit.data.squeeze()
     native = pixels.astype(pixels.dtype.newbyteorder("="))
-    return Picture(arrange(native, "YX".rjust(native.ndim, "Q"), channel_axis))
+    return Picture(arrange(native, named_axes("YX".rjust(native.ndim, "Q"), native.shape, channel_axis)))
 
 
 def read_picture(path: PathLike, *, channel_axis: int | str | None = None) -> Picture:
@@ -69,7 +69,9 @@ def read_picture(path: PathLike, *, channel_axis: int | str | None = None) -> Pi
         if not path.stat().st_size:
             raise InputError("the file is empty")
         if suffix in VENDOR:
-            raise InputError("convert it to OME-TIFF first, with Fiji (Plugins > Bio-Formats) or bfconvert")
+            raise InputError(
+                "convert it to OME-TIFF first, with Fiji (Plugins > Bio-Formats) or bfconvert; a photo, to JPEG"
+            )
         if suffix in FITS:
             return _read_fits(path, channel_axis)
         return read_tiff(path, channel_axis) if suffix in TIFF else _read_pillow(path)

@@ -13,7 +13,7 @@ import tifffile
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import replacing
 from orbitpool.io.images import TIFF
-from orbitpool.io.tiff import arrange, calibration_of
+from orbitpool.io.tiff import arrange, calibration_of, named_axes
 from orbitpool.io.writing import tiff_options
 
 TILE = 1024
@@ -35,7 +35,7 @@ def is_large(path: Path) -> bool:
 class LargeImage(ExitStack):
     """The full resolution of a file. Use it in a `with` block."""
 
-    def __init__(self, path: Path, channels: Sequence[int] | None) -> None:
+    def __init__(self, path: Path, channels: Sequence[int] | None, channel_axis: int | str | None) -> None:
         super().__init__()
         try:
             import zarr
@@ -53,13 +53,16 @@ class LargeImage(ExitStack):
             else:
                 file = self.enter_context(tifffile.TiffFile(path, _multifile=False))
                 series = file.series[0]
-                self.axes, self.calibration = series.axes, calibration_of(file, series.keyframe)
+                self.axes = named_axes(series.axes, series.shape, channel_axis)
+                self.calibration = calibration_of(file, series.keyframe)
+                if series.keyframe.photometric == tifffile.PHOTOMETRIC.PALETTE:
+                    raise InputError("it has a palette; save it as grey or RGB")
                 self.array = zarr.open_array(self.enter_context(series.aszarr(level=0)), mode="r")
             self.height, self.width = (self.array.shape[self.axes.index(axis)] for axis in "YX")
         except (KeyError, IndexError, ValueError, TypeError, OSError) as error:
             self.close()
             raise InputError(
-                f"Can't read {path}: it is not an OME-Zarr (0.4 or later) or TIFF image ({error})."
+                f"Can't read {path} tile by tile, as an OME-Zarr (0.4 or later) or TIFF: {error}."
             ) from error
         self.stack = {k: self.array.shape[k] for k, axis in enumerate(self.axes) if axis not in "YXCS"}
         self.slices = math.prod(self.stack.values())
@@ -76,7 +79,7 @@ class LargeImage(ExitStack):
             for k, a in enumerate(self.axes)
         )
         try:
-            pixels = arrange(self.array[index], "".join(axis for axis in self.axes if axis in "YXCS"), None)[0]
+            pixels = arrange(self.array[index], "".join(axis for axis in self.axes if axis in "YXCS"))[0]
             return pixels if self.channels is None else pixels[..., list(self.channels)]
         except (ValueError, RuntimeError, IndexError) as error:
             raise InputError(f"Can't read {self.path}: it is damaged, or lacks the channels ({error}).") from error

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
+from orbitpool.io.datasets import split_folder
 from orbitpool.io.folders import find_images
 
 _ROLE = "masks?|labels?|seg|segmentation|gt|annotations?|scribbles?|manual\\d?|1stho|images?|img|raw"
@@ -17,8 +18,12 @@ def _key(path: str, root: PathLike) -> str:
     return unicodedata.normalize("NFC", relative).casefold().removesuffix(".ome")
 
 
-def pair_masks(images: PathLike, masks: PathLike) -> tuple[list[str], list[str]]:
-    """The image files, and the mask of each: its namesake, or one whose name adds a word such as `_mask`."""
+def pair_masks(images: PathLike, masks: PathLike, *, split: str = "train") -> tuple[list[str], list[str]]:
+    """The image files, and the mask of each: its namesake, or one whose name adds a word such as `_mask`.
+
+    Of folders that hold `train` and `test`, only `split` is read.
+    """
+    images, masks = split_folder(Path(images), split), split_folder(Path(masks), split)
     image_paths, mask_paths = find_images([images]), find_images([masks])
     if Path(images).is_file() and Path(masks).is_file():
         return image_paths, mask_paths

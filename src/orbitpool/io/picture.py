@@ -22,9 +22,13 @@ class Picture:
     """Whether the last channel is opacity."""
     calibration: dict[str, Any] = field(default_factory=dict)
     """The pixel size, as arguments for `tifffile.imwrite`."""
+    tinted: bool = False
+    """Whether the palette is only a viewer's look-up table over intensities."""
+    stack: tuple[int, ...] = ()
+    """The lengths of the axes that make up the slices, such as time and depth."""
 
     def colours(self) -> np.ndarray:
-        return self.pixels if self.palette is None else self.palette[self.pixels[..., 0]]
+        return self.pixels if self.palette is None or self.tinted else self.palette[self.pixels[..., 0]]
 
     def visible(self) -> np.ndarray:
         """The colours, with anything transparent laid over white as a viewer would show it."""

@@ -1,5 +1,7 @@
 """One meaning for pixel values across a data set: the channels, depth and spread that a model expects."""
 
+import math
+import warnings
 from collections.abc import Iterable
 from typing import Self
 
@@ -69,11 +71,27 @@ class PixelFormat(BaseModel, frozen=True):
         hint = " Arrays must be (height, width, channel)." if image.shape[0] == self.channels else ""
         raise InputError(f"{name} has {have} channels, but the model takes {self.channels}.{hint}")
 
+    def conform_tile(self, tile: np.ndarray, name: str, mean: list[float]) -> np.ndarray:
+        """The same for part of an image, with nothing decided from that part's own values."""
+        if _depth(tile) and self.depth not in (0, _depth(tile)):
+            raise InputError(f"{name} is {_depth(tile)}-bit but the training images are {self.depth}-bit. Convert it.")
+        if tile.dtype.kind == "f":
+            tile = np.where(np.isfinite(tile), tile, mean if len(mean) == tile.shape[-1] else np.mean(mean))
+        return self.unscaled().conform(tile, name)
+
+    def unscaled(self) -> "PixelFormat":
+        """The format for images that are in the training units already."""
+        return PixelFormat(channels=self.channels, depth=0, peak=math.inf)
+
     def _gain(self, image: np.ndarray, values: np.ndarray, name: str) -> float:
         depth, top = _depth(image), float(values.max())
         if {depth, self.depth} == {8, 16}:
             wide = self.peak if self.depth == 16 else top
             if wide <= 255:
+                if depth == 16 and top > 0:
+                    warnings.warn(
+                        f"{name} is 16-bit but stays under 256, so it is taken as 8-bit values.", stacklevel=2
+                    )
                 return 1
             if wide > FULL_RANGE or (depth == 16 and not (image % 257).any()):
                 return 257 if depth == 8 else 1 / 257

@@ -97,6 +97,10 @@ class Images:
                 raise InputError(
                     f"Image {number} must be numbers of (height, width[, channel]), not {array.dtype} {array.shape}."
                 )
+            if array.ndim == 3 and array.shape[0] <= 4 and min(array.shape[1:]) > 16:
+                raise InputError(
+                    f"Image {number} is {array.shape}, which looks channels-first. Move its channels last."
+                )
             return Picture(np.atleast_3d(array)[None])
         picture = (
             self._kept.get(number) or self._latest.get(number) or read_picture(item, channel_axis=self.channel_axis)

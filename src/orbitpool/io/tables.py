@@ -16,6 +16,7 @@ HEADERS = {
     "file": ("file", "filename", "filepath", "path", "imagepath", "image", "imagename", "imageid", "name", "id"),
     "label": ("label", "class", "classname", "category", "target"),
     "group": ("group",),
+    "split": ("split", "subset"),
 }
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
@@ -40,8 +41,8 @@ def _rows(table: Path) -> Iterator[tuple[int, dict[str, str]]]:
     raise InputError(f"{table} needs a header with the columns 'file' and 'label'.")
 
 
-def read_table(table: Path) -> tuple[list[str], list[str], list[str] | None]:
-    """Paths, labels and groups (or None). Labels stay text. Paths are taken from the table's folder."""
+def read_table(table: Path) -> list[dict[str, str]]:
+    """Each row's `file` and `label`, and `group` and `split` if there are such columns. Labels stay text."""
 
     @cache
     def by_ending() -> dict[str, list[str]]:
@@ -53,7 +54,7 @@ def read_table(table: Path) -> tuple[list[str], list[str], list[str] | None]:
                     index.setdefault("/".join(parts[start:]).casefold(), []).append(path)
         return index
 
-    paths, labels, groups = [], [], []
+    rows = []
     try:
         for line, row in _rows(table):
             if empty := [column for column, cell in row.items() if not cell]:
@@ -66,14 +67,12 @@ def read_table(table: Path) -> tuple[list[str], list[str], list[str] | None]:
                 raise InputError(
                     f"{table}, line {line}: {row['file']} {problem}. Give its path from the table's folder."
                 )
-            paths += matches
-            labels.append(unicodedata.normalize("NFC", row["label"]))
-            groups += [row["group"]] if "group" in row else []
+            rows.append(row | {"file": matches[0], "label": unicodedata.normalize("NFC", row["label"])})
     except csv.Error as error:
         raise InputError(f"{table} is not a CSV table: {error}.") from None
-    if not paths:
+    if not rows:
         raise InputError(f"{table} has a header but no rows.")
-    return paths, labels, groups or None
+    return rows
 
 
 def as_text(cell: object) -> str:

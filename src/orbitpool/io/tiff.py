@@ -14,27 +14,35 @@ from orbitpool.io.picture import Picture, check_size, upright
 MOST_CHANNELS = 16  # An unlabelled axis longer than this is taken for slices.
 
 
-def arrange(pixels: np.ndarray, axes: str, channel_axis: int | str | None) -> np.ndarray:
-    """(slice, height, width, channel) from an array with tifffile's axis letters.
+def named_axes(axes: str, shape: tuple[int, ...], channel_axis: int | str | None) -> str:
+    """tifffile's axis letters, with C for the axis that holds channels where the file doesn't say.
 
-    `channel_axis` overrides the letters: an axis of the array as stored, or "none" for grey slices.
+    `channel_axis` is an axis of the array as stored, "none" for slices, or "never", which takes even a
+    labelled channel axis for slices.
     """
-    if channel_axis == "none":
-        channels = [k for k, axis in enumerate(axes) if axis == "S"]
-    elif channel_axis is not None and pixels.ndim > 2:
-        if not -pixels.ndim <= int(channel_axis) < pixels.ndim:
-            raise InputError(f"its shape {pixels.shape} has no axis {channel_axis}. Change --channel-axis")
-        channels = [int(channel_axis) % pixels.ndim]
-    else:
-        channels = [k for k, axis in enumerate(axes) if axis in "CS"]
-        unlabelled = [k for k, axis in enumerate(axes) if axis in "QI"]
-        if not channels and unlabelled and pixels.shape[-1] <= MOST_CHANNELS < min(pixels.shape[-3:-1]):
-            channels = [pixels.ndim - 1]  # Saved channels-last with no metadata: no image is this narrow.
-        elif not channels and any(pixels.shape[k] <= MOST_CHANNELS for k in unlabelled):
-            raise InputError(
-                f"its shape is {pixels.shape}, and it doesn't say whether axis {unlabelled[-1]} holds channels or "
-                f"slices. Pass --channel-axis {unlabelled[-1]} for channels, or --channel-axis none for slices"
-            )
+    if channel_axis == "never":
+        return axes.replace("C", "Q")
+    unlabelled = [k for k, axis in enumerate(axes) if axis in "QI"]
+    if set(axes) & set("CS") or len(axes) < 3 or channel_axis == "none":
+        return axes
+    if channel_axis is None and unlabelled and shape[-1] <= MOST_CHANNELS < min(shape[-3:-1]):
+        channel_axis = -1  # Saved channels-last with no metadata: no image is this narrow.
+    if channel_axis is not None:
+        if not -len(axes) <= int(channel_axis) < len(axes):
+            raise InputError(f"its shape {shape} has no axis {channel_axis}. Change --channel-axis")
+        others, at = "YX".rjust(len(axes) - 1, "Z"), int(channel_axis) % len(axes)
+        return others[:at] + "C" + others[at:]
+    if any(shape[k] <= MOST_CHANNELS for k in unlabelled):
+        raise InputError(
+            f"its shape is {shape}, and it doesn't say whether axis {unlabelled[-1]} holds channels or "
+            f"slices. Pass --channel-axis {unlabelled[-1]} for channels, or --channel-axis none for slices"
+        )
+    return axes
+
+
+def arrange(pixels: np.ndarray, axes: str) -> np.ndarray:
+    """(slice, height, width, channel)"""
+    channels = [k for k, axis in enumerate(axes) if axis in "CS"]
     pixels = np.moveaxis(pixels, channels, range(-len(channels), 0))
     split = pixels.ndim - len(channels)
     return pixels.reshape(-1, *pixels.shape[split - 2 : split], math.prod(pixels.shape[split:]))
@@ -63,11 +71,15 @@ def read_tiff(path: Path, channel_axis: int | str | None) -> Picture:
             if others:
                 warnings.warn(f"{path} holds {len(file.series)} separate images; only the first is used.", stacklevel=2)
         check_size(shape, math.prod(shape) // page.size)
-        pixels = arrange(np.stack([part.asarray() for part in read]).reshape(shape), axes, channel_axis)
-        palette = None
+        if (file.imagej_metadata or {}).get("images", 1) > math.prod(shape) * page.samplesperpixel // page.size:
+            raise InputError("it is cut short, with fewer slices than it declares. Copy it again")
+        axes = named_axes(axes, shape, channel_axis)
+        pixels = arrange(np.stack([part.asarray() for part in read]).reshape(shape), axes)
+        palette, tinted = None, False
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and pixels.shape[-1] == 1:
             levels = np.asarray(page.colormap).T
             palette = (levels >> (8 if levels.max() > 255 else 0)).astype(np.uint8)
+            tinted = file.is_imagej and abs(np.diff(palette.astype(int), axis=0)).mean() < 8  # A smooth ramp.
         elif page.photometric == tifffile.PHOTOMETRIC.SEPARATED and pixels.shape[-1] == 4:
             white = np.iinfo(pixels.dtype).max
             pixels = ((white - pixels[..., :3]) * (1 - pixels[..., 3:] / white)).round().astype(pixels.dtype)
@@ -76,4 +88,6 @@ def read_tiff(path: Path, channel_axis: int | str | None) -> Picture:
         alpha = pixels.shape[-1] in (2, 4) and page.extrasamples in ((1,), (2,))
         # tifffile marks the last of any four channels as alpha; it is one only if the file came from elsewhere.
         alpha = alpha and not (file.is_shaped or file.is_ome)
-        return Picture(upright(pixels, page.tags.valueof("Orientation", 1)), palette, alpha, calibration_of(file, page))
+        pixels = upright(pixels, page.tags.valueof("Orientation", 1))
+        stack = tuple(length for axis, length in zip(axes, shape, strict=True) if axis not in "YXCS")
+        return Picture(pixels, palette, alpha, calibration_of(file, page), bool(tinted), stack)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from orbitpool.io.atomic import replacing
 from orbitpool.io.masks import MaskStyle
+from orbitpool.io.picture import Picture
 
 
 def fits_png(style: MaskStyle) -> bool:
@@ -30,32 +31,35 @@ def tiff_options(calibration: dict[str, Any], axes: str, dtype: np.dtype) -> dic
     return options | {"compression": "zlib"}
 
 
-def write_mask(path: Path, labels: np.ndarray, style: MaskStyle, calibration: dict[str, Any]) -> None:
+def _write_tiff(path: Path, planes: np.ndarray, axes: str, source: Picture, **options: Any) -> None:
+    """Write (slice, ...) with the source's pixel size, and its time and depth axes."""
+    stack = source.stack if len(source.stack) == 2 else (len(planes),) * (len(planes) > 1)
+    plain = {"imagej": "C" in axes and not source.calibration.get("ome")}  # ImageJ's form is what names channels.
+    options = tiff_options(plain | source.calibration, ("", "Z", "TZ")[len(stack)] + axes, planes.dtype) | options
+    with replacing(path) as partial:
+        tifffile.imwrite(partial, planes.reshape(*stack, *planes.shape[1:]), **options)
+
+
+def write_mask(path: Path, labels: np.ndarray, style: MaskStyle, source: Picture) -> None:
     """Write (slice, height, width) class numbers in the training masks' values, as PNG or TIFF by the suffix."""
-    values = stored(style.classes)[labels]
-    with replacing(path) as partial:
-        if path.suffix == ".png":
-            image = Image.fromarray(values[0])
-            if style.palette:
-                image.putpalette([level for colour in style.palette for level in colour])
-            image.save(partial, compress_level=3)
-            return
-        values = values.astype(np.uint8) if values.dtype == bool else values
-        axes = "Z" * (len(values) > 1) + "YX" + "S" * style.colour
-        options: dict[str, Any] = tiff_options(calibration, axes, values.dtype) | {
-            "photometric": "rgb" if style.colour else "minisblack"
-        }
+    values, palette = stored(style.classes)[labels], np.array(style.palette or [], np.uint16).reshape(-1, 3)
+    if path.suffix == ".png":
+        image = Image.fromarray(values[0])
         if style.palette:
-            colours = np.pad(np.array(style.palette, np.uint16), ((0, 256 - len(style.palette)), (0, 0)))
-            options |= {"photometric": "palette", "colormap": 257 * colours.T}
-        tifffile.imwrite(partial, values if len(values) > 1 else values[0], **options)
+            image.putpalette(palette.ravel().tolist())
+        with replacing(path) as partial:
+            image.save(partial, compress_level=3)
+    elif style.palette:
+        colormap = 257 * np.pad(palette, ((0, max(0, 256 - len(palette))), (0, 0))).T
+        _write_tiff(path, values, "YX", source, photometric="palette", colormap=colormap)
+    elif style.colour:
+        _write_tiff(path, values, "YXS", source, photometric="rgb")
+    else:
+        _write_tiff(
+            path, values.astype(np.uint8) if values.dtype == bool else values, "YX", source, photometric="minisblack"
+        )
 
 
-def write_probabilities(path: Path, probabilities: np.ndarray, calibration: dict[str, Any]) -> None:
+def write_probabilities(path: Path, probabilities: np.ndarray, source: Picture) -> None:
     """Write (slice, height, width, class) as a float32 TIFF with one channel a class."""
-    planes = np.moveaxis(probabilities, -1, 1)
-    options = tiff_options(
-        {"imagej": not calibration.get("ome")} | calibration, "ZCYX"[len(planes) == 1 :], planes.dtype
-    )
-    with replacing(path) as partial:
-        tifffile.imwrite(partial, planes if len(planes) > 1 else planes[0], photometric="minisblack", **options)
+    _write_tiff(path, np.moveaxis(probabilities, -1, 1), "CYX", source, photometric="minisblack")

@@ -44,7 +44,8 @@ def _pool(full, bias, out, won, count, height, width, C: tl.constexpr, FORWARD: 
 @triton.jit
 def _first_layer(  # type: ignore[no-untyped-def]
     x, weight, out, won, windows, height, width, down, right, pad,
-    C: tl.constexpr, SIZE: tl.constexpr, TAPS: tl.constexpr, OUTPUTS: tl.constexpr, FORWARD: tl.constexpr, N: tl.constexpr,
+    C: tl.constexpr, SIZE: tl.constexpr, TAPS: tl.constexpr, OUTPUTS: tl.constexpr,
+    FORWARD: tl.constexpr, N: tl.constexpr,
 ):  # fmt: skip
     """`weight` is (tap, output) with the bias as one more tap; backward, each program sums its own copy of it."""
     tap, output = tl.arange(0, TAPS)[None, :], tl.program_id(1) * 64 + tl.arange(0, 64)[None, :]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from orbitpool.kernels.threads import in_parallel
 from orbitpool.transforms import TransformSet
-from orbitpool.transforms.warps import Fill, sampling_grid
+from orbitpool.transforms.warps import Fill, reflected, sampling_grid
 
 
 @lru_cache(maxsize=16)
@@ -31,7 +31,7 @@ def _table(transforms: TransformSet, size: int, fill: Fill) -> tuple[np.ndarray,
         where = grid.reshape(-1, 1, 2) * size / 2 + (size - 1) / 2
         corners = np.floor(where).astype(int) + np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
         weights[index] = (1 - abs(where - corners)).prod(-1)
-        folded = np.minimum(corners % (2 * size), 2 * size - 1 - corners % (2 * size))
+        folded = reflected(corners, size)
         outside = (folded != corners).any(-1) & (fill == "background")
         sources[index] = np.where(outside, size * size, numbers[folded[..., 1], folded[..., 0]])
     return sources, weights, np.array(transforms.exact)

@@ -89,10 +89,10 @@ class DenseTIPool(nn.Module):
 
     def _trunk(self, copies: Tensor) -> Tensor:
         height, width = copies.shape[-2:]
-        if self.stride > 1:
+        if self.stride > 1 and (torch.compiler.is_exporting() or height % self.stride or width % self.stride):
             extra = [(side + self.stride - 1) // self.stride * self.stride - side for side in (width, height)]
             copies = F.pad(copies, (0, extra[0], 0, extra[1]), "replicate")
-        maps = fusion.run(fusion.layers_of(self.trunk), copies.contiguous())
+        maps = fusion.run(fusion.layers_of(self.trunk), copies)
         if torch.compiler.is_exporting():
             return maps.narrow(-2, 0, height).narrow(-1, 0, width)
         if not torch.is_tensor(maps) or maps.ndim != 4 or maps.shape[-2:] != copies.shape[-2:]:

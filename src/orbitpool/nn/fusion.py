@@ -7,6 +7,7 @@ layer with a hook, is simply called.
 
 import shutil
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -78,37 +79,47 @@ def _halves(pool: nn.Module) -> bool:
     return all(got in (want, (want, want)) for got, want in settings) and not (pool.ceil_mode or pool.return_indices)
 
 
+def _pooling(rest: list[nn.Module]) -> bool:
+    """Whether the next two layers are a ReLU and 2 × 2 max-pooling, in either order."""
+    if _are(rest, nn.ReLU, nn.MaxPool2d):
+        return _halves(rest[1])
+    return _are(rest, nn.MaxPool2d, nn.ReLU) and _halves(rest[0])
+
+
+def _fused(conv: nn.Conv2d, weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor | None:
+    """The convolution, a ReLU and the pooling from one kernel, if there is one for these settings."""
+    size = conv.kernel_size[0]
+    pad = (size // 2 if conv.padding == "same" else 0) if isinstance(conv.padding, str) else conv.padding[0]
+    plain = (conv.kernel_size, conv.stride, conv.dilation, conv.groups) == ((size, size), (1, 1), (1, 1), 1)
+    even = conv.padding in ("valid", (pad, pad)) or (conv.padding == "same" and size % 2 == 1)
+    fits = x.shape[1] == conv.in_channels and min(x.shape[2:]) + 2 * pad > size and weight.numel() <= FUSED_TAPS
+    if not (plain and even and fits and (dtype := _kernel_dtype(x, weight))):
+        return None
+    arguments = x.permute(0, 2, 3, 1), weight, weight.new_zeros(len(weight)) if bias is None else bias, pad, dtype
+    if x.is_cpu:
+        return conv_pool(*arguments)[0].permute(0, 3, 1, 2)
+    from orbitpool.kernels import conv_pool_cuda
+
+    return conv_pool_cuda.conv_pool(*arguments).permute(0, 3, 1, 2)
+
+
 def _convolve(conv: nn.Conv2d, rest: list[nn.Module], x: Tensor) -> tuple[Tensor, list[nn.Module]]:
     """Apply `conv` and whatever can be merged with it; also return the layers still to run."""
     weight, bias = conv.weight, conv.bias
     if x.is_cpu or torch.is_autocast_enabled(x.device.type):
         x = x.to(memory_format=torch.channels_last)
-    if (
-        torch.compiler.is_exporting()
-        or x.numel() * weight.numel() < FUSED_WORK * conv.in_channels * conv.stride[0] ** 2
-    ):
-        return conv._conv_forward(x, weight, bias), rest
-    if _are(rest, nn.BatchNorm2d) and not rest[0].training and rest[0].affine and rest[0].track_running_stats:
-        norm, *rest = rest
-        gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)  # type: ignore[operator]
-        weight = weight * gain[:, None, None, None]
-        bias = norm.bias - gain * (norm.running_mean if bias is None else norm.running_mean - bias)  # type: ignore[operator]
-    size = conv.kernel_size[0]
-    pad = {"same": size // 2 if size % 2 else -1, "valid": 0}.get(conv.padding, conv.padding[0])  # type: ignore[arg-type]
-    pools = (_are(rest, nn.ReLU, nn.MaxPool2d) and _halves(rest[1])) or (
-        _are(rest, nn.MaxPool2d, nn.ReLU) and _halves(rest[0])
-    )
-    plain = (conv.kernel_size, conv.stride, conv.dilation, conv.groups) == ((size, size), (1, 1), (1, 1), 1)
-    even = isinstance(pad, int) and pad >= 0 and (isinstance(conv.padding, str) or conv.padding[1] == pad)
-    fits = pools and plain and even and x.shape[1] == conv.in_channels and min(x.shape[2:]) + 2 * pad > size
-    if fits and weight.numel() <= FUSED_TAPS and (dtype := _kernel_dtype(x, weight)):
-        bias = weight.new_zeros(len(weight)) if bias is None else bias
-        if x.is_cuda:
-            from orbitpool.kernels.conv_pool_cuda import conv_pool as on_cuda
-
-            return on_cuda(x.permute(0, 2, 3, 1), weight, bias, pad, dtype).permute(0, 3, 1, 2), rest[2:]
-        return conv_pool(x.permute(0, 2, 3, 1), weight, bias, pad, dtype)[0].permute(0, 3, 1, 2), rest[2:]
+    work = 0 if torch.compiler.is_exporting() else x.numel() * weight.numel() / conv.in_channels / conv.stride[0] ** 2
+    norm: Any = rest[0] if work >= FUSED_WORK and _are(rest, nn.BatchNorm2d) else None
+    if norm is not None and not norm.training and norm.affine and norm.track_running_stats:
+        gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+        shift = norm.bias - gain * (norm.running_mean if bias is None else norm.running_mean - bias)
+        weight, bias, rest = (weight * gain[:, None, None, None]).to(weight.dtype), shift.to(weight.dtype), rest[1:]
+    pooling = _pooling(rest)
+    if pooling and work >= FUSED_WORK and (fused := _fused(conv, weight, bias, x)) is not None:
+        return fused, rest[2:]
     y = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+    if pooling:
+        return F.max_pool2d(y, 2).relu_(), rest[2:]
     return (y.relu_(), rest[1:]) if _are(rest, nn.ReLU) else (y, rest)
 
 

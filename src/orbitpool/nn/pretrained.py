@@ -25,6 +25,7 @@ def _create(name: str, size: int, channels: int, download: bool) -> tuple[Any, i
     if ":" in name or not timm.is_model(name):
         raise InputError(f"The backbone must be auto, compact, paper, patches or a timm model's name, not {name!r}.")
     try:
+        size = max(size, 32)  # Most models halve the image five times.
         config, options = timm.get_pretrained_cfg(name), dict[str, Any]()
         if config and config.fixed_input_size and name.startswith(("vit_", "deit")) and "patch" in name:
             patch = int(name.split("patch")[1].split("_")[0])

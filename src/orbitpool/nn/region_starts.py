@@ -28,7 +28,7 @@ def _rings(count: int, height: int, width: int) -> Tensor:
 
 def start_regions(init: Start, count: int | None, channels: int, height: int, width: int) -> Tensor:
     """(channel, region, height, width). Without a `count`, each start has its usual one."""
-    wanted = count or {"global": 1, "pyramid": 5}.get(init, 4)  # type: ignore[arg-type]
+    wanted = count or {"global": 1, "pyramid": 5}.get(str(init), 4)
     if init == "random":
         return (0.5 + 0.1 * torch.randn(channels, wanted, height, width)).clamp(0, 1)
     if init == "global":

@@ -42,8 +42,8 @@ class RegionPool(nn.Module):
     @property
     def weight(self) -> Tensor:
         """(channel, region, height, width), in [0, 1]."""
-        if torch.compiler.is_compiling():
-            return self.unprojected + (self.unprojected.clamp(0, 1) - self.unprojected).detach()
+        if torch.compiler.is_exporting():
+            return self.unprojected.clamp(0, 1)
         self.unprojected.data.clamp_(0, 1)  # Through `data`: an earlier call's graph may still hold it.
         return self.unprojected
 

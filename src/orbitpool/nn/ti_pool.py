@@ -131,7 +131,8 @@ def _features_by_shape(layers: list[nn.Module], copies: list[Tensor], channels_l
     by_shape: dict[tuple[int, ...], list[int]] = {}
     for index, copy in enumerate(copies):
         by_shape.setdefault(tuple(copy.shape[2:]), []).append(index)
-    parts, layout = dict[int, Tensor](), torch.channels_last if channels_last else torch.contiguous_format
+    parts: dict[int, Tensor] = {}
+    layout = torch.channels_last if channels_last else torch.contiguous_format
     for indices in by_shape.values():
         output = _features(
             layers, torch.cat([copies[index] for index in indices]).contiguous(memory_format=layout), channels_last

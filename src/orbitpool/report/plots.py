@@ -92,8 +92,7 @@ def plot_turning(model: Any, image: Any) -> Figure:
         copy[0].permute(1, 2, 0).numpy()
         for copy in turns(raw, fill="reflect" if segmenting else model.fitted_.framing.fill)
     ]
-    with model.silenced():
-        found = model.predict_proba(Images(copies))
+    found = model._on_conformed().predict_proba(copies)
     if segmenting:
         discs = [central_disc(*p.shape[:2]).numpy() for p in found]
         curve, label = (

@@ -122,7 +122,7 @@ class Course:
 def train_classifier(
     course: Course, pools: list[TIPool], held: Tensor
 ) -> tuple[PooledClassifier, np.ndarray, list[float]]:
-    """The network, the probabilities that the held-out images got before they joined, and the loss curve."""
+    """The network, whether each held-out image was right before it joined, and the loss curve."""
     labels, classes = course.labels, int(course.labels.max()) + 1
     everything, taught, hidden = torch.arange(len(labels)), (~held).nonzero()[:, 0], held.nonzero()[:, 0]
     limit = min(HEAD_IMAGES, course.recipe.head_copies // len(course.transforms))
@@ -160,4 +160,8 @@ def train_classifier(
     weight = torch.cat([gain * weight for gain, (weight, _) in zip(gains, fitted, strict=True)], dim=1)
     network = PooledClassifier(pools, weight.shape[1], classes)
     network.head.load_state_dict({"weight": weight, "bias": gains @ torch.stack([bias for _, bias in fitted])})
-    return network.eval(), torch.tensordot(gains, stacked[:, : len(hidden)], 1).softmax(1).numpy(), curve
+    return (
+        network.eval(),
+        heads.cross_checked(stacked[:, : len(hidden)].double().numpy(), labels[hidden].numpy()),
+        curve,
+    )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from orbitpool.training.augment import Augmenter
-from orbitpool.transforms.warps import resample
+from orbitpool.transforms.warps import reflected, resample
 
 CENTRES = 20_000  # Candidate crop centres kept for each class of each image.
 
@@ -18,8 +18,7 @@ def _window(array: Tensor, y: int, x: int, reach: int) -> Tensor:
         if reach <= centre <= length - reach:
             array = array.narrow(axis, centre - reach, 2 * reach)
         else:
-            folded = torch.arange(centre - reach, centre + reach, device=array.device) % (2 * length)
-            folded = torch.minimum(folded, 2 * length - 1 - folded)
+            folded = reflected(torch.arange(centre - reach, centre + reach, device=array.device), length)
             array = array[..., folded, :] if axis == -2 else array.gather(-1, folded.expand(*array.shape[:-1], -1))
     return array
 

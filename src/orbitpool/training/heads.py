@@ -43,3 +43,11 @@ def blend(scores: np.ndarray, labels: np.ndarray, usual: float = USUAL_GAIN) -> 
         return fit + 2 * np.square(logs - logs.mean()).sum() + (logs.mean() - start[0]) ** 2 / 2
 
     return np.exp(minimize(loss, start, method="L-BFGS-B", bounds=[(-5, 6)] * trunks).x)
+
+
+def cross_checked(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Whether each image is classified rightly, under the blend of the other half of the images."""
+    right, odd = np.zeros(len(labels), bool), np.arange(len(labels)) % 2 == 1
+    for half in odd, ~odd:
+        right[half] = np.tensordot(blend(scores[:, ~half], labels[~half]), scores[:, half], 1).argmax(1) == labels[half]
+    return right

@@ -74,16 +74,19 @@ class RegionCourse:
     def _batches(self, rows: Sequence[int] | None = None) -> Iterator[Tensor]:
         return map(self.framing, tensors(self.images, self.data.pixels, rows))
 
-    def new_pool(self, spec: PatchSpec, start: Start, learning: bool, rows: Sequence[int] | None) -> PatchPool:
-        """Starting regions, and a dictionary learned on `rows` or on all images."""
+    def framed(self, rows: Sequence[int]) -> Tensor:
+        return torch.cat(list(self._batches(rows)))
+
+    def new_pool(self, spec: PatchSpec, start: Start, learning: bool, rows: Sequence[int]) -> PatchPool:
+        """Starting regions, and a dictionary learned on `rows`."""
         pool = spec.build(self.framing, self.transforms, self.augment, start).requires_grad_(learning)
-        patches = sample_patches(self._batches(rows), len(self.images if rows is None else rows), spec.patch)
+        patches = sample_patches(self._batches(rows), len(rows), spec.patch)
         learn_dictionary(pool.encoder, patches, pool.group, verbose=self.run.verbose)
         return pool
 
     def store(self, pool: PatchPool) -> CodeStore:
         count = len(self.images)
-        sample = torch.cat(list(self._batches(range(0, count, -(-count // SAMPLE)))))
+        sample = self.framed(range(0, count, -(-count // SAMPLE)))
         return store_codes(pool.to(self.run.device), self._batches(), sample, count, self.run, self.memory)
 
     def learn_coarsely(

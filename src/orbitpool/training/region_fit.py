@@ -30,7 +30,7 @@ def fit_on_codes(
     Regions whose weights require gradients are learned with the classifier.
     """
     everything, taught, hidden = torch.arange(len(labels)), (~held).nonzero()[:, 0], held.nonzero()[:, 0]
-    objective = Objective(stores, labels, everything, penalties, loss)
+    objective = Objective(stores, labels, taught, penalties, loss)
     curve, scores, right = [], torch.zeros(0, len(objective.bias)), np.zeros(0, bool)
     if len(hidden):
         curve += solver(objective, taught, run, share=1 - FINISH)

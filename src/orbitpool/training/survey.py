@@ -47,7 +47,8 @@ class Framing(Scaling, frozen=True):
 
     def __call__(self, images: Tensor) -> Tensor:
         """(batch, channel, height, width) → (batch, channel, size, size)."""
-        scale = self.span / max(images.shape[-2:])
+        height, width = self.oblong or (self.span, self.span)
+        scale = min(height / images.shape[-2], width / images.shape[-1])
         return rescale(self.standardise(images), self.oblong or self.size, scale, self.fill)
 
 

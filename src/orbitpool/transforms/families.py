@@ -51,7 +51,8 @@ def custom(*functions: ImageFunction, inverse: ImageFunction | list[ImageFunctio
     ----------
     *functions
         Each maps a (batch, channel, height, width) tensor to a tensor or array, treats every image alike
-        and gives the same result each time. It needn't be differentiable.
+        and gives the same result each time. It needn't be differentiable. Inside an estimator it gets
+        standardised pixels, which can be negative, and must keep the image's size.
     inverse
         What undoes the function, or a list with one for each. Only segmentation needs it.
     """

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orbitpool.transforms.warps import Fill, border
+from orbitpool.transforms.warps import Fill, border, reflected
 
 
 @lru_cache(maxsize=1024)
@@ -22,9 +22,8 @@ def _weights(length: int, size: int, scale: float, reflect: bool) -> np.ndarray:
     weights /= weights.sum(1, keepdims=True)
     if not reflect:
         weights *= (taps >= 0) & (taps < length)
-    folded = taps % (2 * length)
     matrix = np.zeros((size, length), np.float32)
-    np.add.at(matrix, (np.arange(size)[:, None], np.minimum(folded, 2 * length - 1 - folded)), weights)
+    np.add.at(matrix, (np.arange(size)[:, None], reflected(taps, length)), weights)
     return matrix
 
 

@@ -21,6 +21,11 @@ def border(images: Tensor) -> Tensor:
     return torch.cat(sides, dim=-1)
 
 
+def reflected(index: Any, length: int) -> Any:
+    """Whole-number positions, in an array or tensor, mirrored at both edges into `range(length)`."""
+    return (2 * length - 1 - abs(2 * (index % (2 * length)) - (2 * length - 1))) // 2
+
+
 def positions(height: int, width: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
     """Each pixel's x, (1, width), and y, (height, 1), from the centre."""
     y = torch.arange(height, dtype=dtype, device=device) - (height - 1) / 2

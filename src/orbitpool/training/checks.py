@@ -1,10 +1,18 @@
-"""Notice when Φ erases what tells two classes apart, as a half turn does to 6 and 9."""
+"""Checks of Φ against the training images, before any training."""
 
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from orbitpool.errors import InputError
 from orbitpool.transforms import Member, TransformSet
 from orbitpool.transforms.framing import rescale
+from orbitpool.transforms.members import Custom
+from orbitpool.transforms.warps import apply_steps
 
 SAMPLE, SIDE = 1500, 16
 
@@ -21,13 +29,11 @@ def _confusions(thumbnails: Tensor, labels: Tensor, bundle: Tensor, members: lis
     return counts.float()
 
 
-def erased_pair(
+def _erased_pair(
     images: Tensor, labels: Tensor, bundle: Tensor, transforms: TransformSet
 ) -> tuple[int, int, str] | None:
     """Two classes that are clearly easier to tell apart upright than under Φ, and the part of Φ to blame."""
-    rows = torch.linspace(0, len(images) - 1, min(len(images), SAMPLE)).long()
-    thumbnails = rescale(images[rows].float(), SIDE, SIDE / images.shape[-1], "reflect")
-    labels, bundle = labels[rows], bundle[rows]
+    thumbnails = rescale(images.float(), SIDE, SIDE / images.shape[-1], "reflect")
     sizes = labels.bincount()[:, None] + labels.bincount()
     turns = [member for member in transforms if member.exact]
     upright = _confusions(thumbnails, labels, bundle, [Member()])
@@ -42,3 +48,36 @@ def erased_pair(
         if (clear := clear & known & known[:, None]).any():
             return *divmod(int((extra * clear).argmax()), len(sizes)), part
     return None
+
+
+def check_customs(transforms: TransformSet, images: Tensor) -> None:
+    for step in {step for member in transforms for step in member.steps if isinstance(step, Custom)}:
+        result = apply_steps(images, [step], "reflect")
+        if result.shape != images.shape or not result.isfinite().all():
+            raise InputError(
+                f"custom({step.name}) must keep the image's size and give finite values. "
+                "It gets standardised pixels, which can be negative."
+            )
+
+
+def check_transforms(
+    transforms: TransformSet,
+    framed: Callable[[list[int]], Tensor],
+    labels: np.ndarray,
+    bundle: np.ndarray,
+    names: list[Any],
+) -> None:
+    """Refuse unusable custom functions, and warn if Φ erases a difference, as a half turn does to 6 and 9."""
+    if len(transforms) == 1 and transforms.built_in:
+        return
+    rows = np.linspace(0, len(labels) - 1, min(len(labels), SAMPLE)).astype(int)
+    images = framed(rows.tolist())
+    check_customs(transforms, images[:8].float())
+    if found := _erased_pair(images, torch.from_numpy(labels[rows]), torch.from_numpy(bundle[rows]), transforms):
+        first, second, part = found
+        remedy = "--no-flips" if part == "flips" else "--rotations 1, or --max-angle"
+        warnings.warn(
+            f"The {part} erase much of what separates {names[first]!r} from {names[second]!r}. If orientation "
+            f"matters here, use {remedy} (in Python, change `transforms`).",
+            stacklevel=3,
+        )
