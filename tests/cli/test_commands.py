@@ -164,5 +164,5 @@ def test_large_images_are_segmented_tile_by_tile(kind, command, files, segmenter
 
 def test_demo(command, tmp_path):
     result = command("demo", "-o", tmp_path)
-    assert [line.split()[1] for line in result.out.splitlines() if line[:1].isdigit()] == ["7"] * 9
+    assert [line.split()[1] for line in result.out.splitlines() if line[:1].isdigit()] == ["4"] * 9
     assert (tmp_path / "turning.png").exists()

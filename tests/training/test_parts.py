@@ -53,3 +53,15 @@ def test_augmentation_draws_the_members_of_the_set():
     closest = torch.cdist(drawn.flatten(1).double(), torch.cat(phi(image, fill="reflect")).flatten(1).double()).min(1)
     assert closest.values.max() < 1e-4
     assert set(closest.indices.tolist()) == {0, 1, 2, 3}
+
+
+def test_ridge_keeps_a_small_class_among_many_features():
+    directions = torch.randn(2, 1000) * 0.2
+
+    def draw(labels):
+        return directions[labels] + torch.randn(len(labels), 1000), labels
+
+    weight, bias = heads.ridge(*draw((torch.arange(105) < 5).long()), 2)
+    features, labels = draw(torch.arange(400) % 2)
+    right = (features @ weight.T + bias).argmax(1) == labels
+    assert min(right[::2].float().mean(), right[1::2].float().mean()) > 0.75

@@ -9,7 +9,7 @@ from orbitpool.cli import options as o
 from orbitpool.cli.output import show, table
 
 DIGITS = 0, 1, 3, 4, 7  # Those that no turn makes into another.
-TRAINING, TEST, SIDE = 100, 40, 28
+TRAINING, TEST, SIDE, SHOWN = 100, 40, 28, "4"
 
 
 def demo(
@@ -48,11 +48,11 @@ def demo(
     op.predict_to_csv(model, test.images, output / "predictions.csv")
     show(f"Accuracy on {len(test.labels)} other digits, at random angles: {model.score(test.images, test.labels):.1%}")
 
-    example, angles = str(test.images[-1]), (0, 17, 45, 90, 133, 180, 225, 270, 311)
+    example, angles = str(test.images[list(test.labels).index(SHOWN)]), (0, 17, 45, 90, 133, 180, 225, 270, 311)
     with Image.open(example) as image:
         found = model.predict_proba([image.rotate(angle, Image.Resampling.BILINEAR) for angle in angles])
     rows = [(angle, model.classes_[row.argmax()], f"{row.max():.6f}") for angle, row in zip(angles, found, strict=True)]
-    show(f"\nOne image of a {test.labels[-1]}, turned. Quarter turns change nothing at all:")
+    show(f"\nOne image of a {SHOWN}, turned. Quarter turns change nothing at all:")
     show(table([("angle", "answer", "probability"), *rows]))
     plot_turning(model, example).savefig(output / "turning.png", dpi=130)
     show(f"\nWrote {output}: the images, model.safetensors, predictions.csv and turning.png")

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 CHUNK_PIXELS = 2**17  # At 32 to 64 channels, a layer's output then stays in a 32 MB cache.
+LARGE_PIXELS = 900_000  # Beyond this, even a ResNet's or a ViT's layers fall out of it.
 ACCELERATOR_PIXELS = 2**23  # Enough to fill a GPU, in a few GB.
 
 
@@ -24,5 +25,7 @@ def copies_at_once(trunk: nn.Module, images: torch.Tensor, copies: int, *, spars
         return copies
     # Every chunk reads all weights, and in training writes their gradients: large trunks need large chunks.
     weights = sum(parameter.numel() for parameter in trunk.parameters())
-    budget = max(CHUNK_PIXELS, weights // (4 if learning else 16)) if cpu else ACCELERATOR_PIXELS
+    budget = (
+        max(CHUNK_PIXELS, weights // 4 if learning else min(weights // 4, LARGE_PIXELS)) if cpu else ACCELERATOR_PIXELS
+    )
     return max(1, min(copies, budget // pixels))

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,16 +33,24 @@ def _inline(picture: Figure | np.ndarray) -> str:
     return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
+def _naming(images: Images) -> Callable[[int], str]:
+    """Names from the folder that all the images share: the rest of a path is noise, and private."""
+    names = [images.name(index) for index in range(len(images))]
+    shared = os.path.commonprefix(names)  # noqa: RUF071
+    start = max(shared.rfind("/"), shared.rfind("\\")) + 1
+    return lambda index: names[index][start:]
+
+
 def _classifier(model: Any, images: Images, y: Any) -> dict[str, Any]:
     true, names = evaluation.class_numbers(model, y), model.classes_.tolist()
-    features = model.transform(images)
+    features, name = model.transform(images), _naming(images)
     with model._predicting() as device:
         found = model.network_.head(torch.from_numpy(features).to(device)).cpu().double().softmax(1).numpy()
     scores, answers = evaluation.classifier_scores(found, true, model.classes_), found.argmax(1)
     confusion, surest = np.array(scores["confusion"]), np.argsort(-found.max(1), kind="stable")
 
     def card(index: int, *lines: str) -> dict[str, Any]:
-        return {"picture": _inline(displayable(images[index], 192)), "file": images.name(index), "lines": lines}
+        return {"picture": _inline(displayable(images[index], 192)), "file": name(index), "lines": lines}
 
     def share(part: int, whole: int) -> str:
         return f"{part / whole:.1%}" if whole else "–"
@@ -79,13 +89,13 @@ def _classifier(model: Any, images: Images, y: Any) -> dict[str, Any]:
 
 def _segmenter(model: TIPoolSegmenter, images: Images, y: Any) -> dict[str, Any]:
     images, masks = images.each_slice(), mask_source(y).each_slice()
-    confusions = model.confusions(images, masks)
+    confusions, name = model.confusions(images, masks), _naming(images)
     scores, each = evaluation.segmenter_scores(confusions, model.classes_), [foreground_dice(c) for c in confusions]
     order, count = np.argsort(each).tolist(), min(3, (len(each) + 1) // 2)
 
     def overlay(index: int) -> dict[str, Any]:
         figure = sheets.plot_overlay(model, images.part([index]), masks.part([index]))
-        return {"picture": figure, "file": images.name(index), "dice": each[index]}
+        return {"picture": figure, "file": name(index), "dice": each[index]}
 
     rows = zip(scores["classes"], confusions.sum((0, 2)), scores["dice_by_class"], scores["iou_by_class"], strict=True)
     return {

@@ -51,7 +51,7 @@ def plot_calibration(model: Any, X: Any, y: Any, *, probabilities: np.ndarray | 
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="calibrated")
     axes.scatter(confidence, accuracy, 12 + 250 * counts / counts.sum(), color=BLUE, clip_on=False, zorder=3)
     axes.set(xlim=(0, 1.03), ylim=(0, 1.03))
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False, loc="lower right")
     return figure
 
 
@@ -97,15 +97,15 @@ def plot_turning(model: Any, image: Any) -> Figure:
         discs = [central_disc(*p.shape[:2]).numpy() for p in found]
         curve, label = (
             [1 - p[disc, 0].mean() for p, disc in zip(found, discs, strict=True)],
-            "mean foreground probability",
+            "mean foreground\nprobability",
         )
     else:
         curve, label = (
             list(found[:, found[0].argmax()]),
-            f"probability of {short(model.classes_[found[0].argmax()], 20)}",
+            f"probability of\n{short(model.classes_[found[0].argmax()], 22)}",
         )
-    figure = Figure((8, 3.6), layout="constrained")
-    grid = figure.add_gridspec(2, 8, height_ratios=[1, 2.3])
+    figure = Figure((8, 3.0), layout="constrained")
+    grid = figure.add_gridspec(2, 8, height_ratios=[1, 1.7])
     for column, copy in enumerate(copies[::3]):
         axes = figure.add_subplot(grid[0, column])
         axes.imshow(

@@ -75,15 +75,13 @@ def plot_dictionary(model: Any, *, count: int = 192) -> Figure:
 
 
 def plot_regions(model: Any, *, codes: Sequence[int] | None = None) -> Figure:
-    """The pooling regions of some codes, or of a pretrained trunk's last channels: black is 0 and white is 1."""
+    """The pooling regions of some codes, or of a pretrained trunk's last channels: black is 0, white the largest weight."""
     weight = _parts(model, RegionPool, "pooling regions")[-1].weight.detach().cpu().numpy()
     codes = list(range(min(16, len(weight))) if codes is None else codes)
     cells = weight[codes].swapaxes(0, 1)
     figure = Figure((8, 0.8 + 7.4 * len(cells) / max(len(codes), 8)), layout="constrained")
     axes = figure.add_subplot(xlabel="code", ylabel="region", frame_on=False)
-    axes.imshow(
-        mosaic(cells), cmap=colormaps["gray"].with_extremes(bad="#9db8d9"), vmin=0, vmax=1, interpolation="nearest"
-    )
+    axes.imshow(mosaic(cells), cmap=colormaps["gray"].with_extremes(bad="#9db8d9"), vmin=0, interpolation="nearest")
     axes.set_xticks((np.arange(len(codes)) + 0.5) * (cells.shape[3] + 1) - 1, map(str, codes))
     axes.set_yticks((np.arange(len(cells)) + 0.5) * (cells.shape[2] + 1) - 1, map(str, range(len(cells))))
     return figure
@@ -98,8 +96,10 @@ def plot_overlay(model: Any, image: Any, mask: Any = None) -> Figure:
     tints = np.concatenate(
         [[[0, 0, 0, 0]], colormaps["tab10"]((np.arange(len(model.classes_) - 1) + 2) % 10, alpha=0.55)]
     )
-    for axes, title in zip(row, ["image", "prediction", "missed (blue), invented (orange)"], strict=False):
-        axes.set_title(title, fontsize=9)
+    for axes, title in zip(
+        row, ["image", "prediction", "missed (blue), invented (orange), other class (pink)"], strict=False
+    ):
+        axes.set_title(title, fontsize=8)
         axes.imshow(picture, extent=(0, found.shape[1], found.shape[0], 0))
     row[1].imshow(tints[found].astype(np.float32), extent=(0, found.shape[1], found.shape[0], 0))
     if mask is not None:

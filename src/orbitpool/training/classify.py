@@ -146,13 +146,25 @@ def train_classifier(
         rows = torch.cat([trial_rows, hidden, *[final_rows] * (not again)]).unique()
         features = course.features(pool, rows, title)
         if len(hidden):
-            trial = heads.ridge(features[torch.searchsorted(rows, trial_rows)], labels[trial_rows], classes)
+            trial = heads.ridge(
+                features[torch.searchsorted(rows, trial_rows)],
+                labels[trial_rows],
+                classes,
+                taught=not lesson.trunk.frozen,
+            )
             harder = [course.features(pool, hidden, title, zoom) for zoom in zooms]
             scores.append(F.linear(torch.cat([features[torch.searchsorted(rows, hidden)], *harder]), *trial))
         if again:
             curve += course.teach(lesson, pool, tutor, everything, FINISH, True)
             rows, features = final_rows, course.features(pool, final_rows, title)
-        fitted.append(heads.ridge(features[torch.searchsorted(rows, final_rows)], labels[final_rows], classes))
+        fitted.append(
+            heads.ridge(
+                features[torch.searchsorted(rows, final_rows)],
+                labels[final_rows],
+                classes,
+                taught=not lesson.trunk.frozen,
+            )
+        )
     stacked = torch.stack(scores) if scores else torch.zeros(len(pools), 0, classes)
     gains = torch.from_numpy(
         heads.blend(stacked.double().numpy(), labels[hidden].repeat(1 + len(zooms)).numpy())

@@ -30,7 +30,7 @@ class Penalties:
     @classmethod
     def usual(cls, images: int, codes: int) -> "Penalties":
         """Both weaken with more images. Smoothness is summed over the codes, so each gets a share."""
-        return cls(min(1, 50 / images), 0, min(1, 3000 / images) / max(codes, 100))
+        return cls(min(0.05, 50 / images), 0, min(0.3, 3000 / images) / max(codes, 100))
 
 
 class Conditioned(nn.Module):

@@ -95,7 +95,7 @@ def _lbfgs(objective: Objective, rows: Tensor, run: Run, iterations: int) -> lis
 
         start = parameters_to_vector(parameters).detach().cpu().double().numpy()
         bounds = Bounds(np.where(bounded, 0, -np.inf), np.where(bounded, 1, np.inf))
-        options = {"maxiter": iterations, "ftol": 1e-7, "gtol": 1e-7}
+        options = {"maxiter": iterations, "ftol": 1e-9, "gtol": 1e-7}
         place(minimize(evaluate, start, jac=True, method="L-BFGS-B", bounds=bounds, callback=record, options=options).x)
     return curve
 
