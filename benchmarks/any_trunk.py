@@ -36,9 +36,12 @@ class Residual(nn.Module):
 
 
 def contenders(make):
-    last = torch.channels_last
-    ours = op.nn.TIPool(make().to(memory_format=last if make is Residual else torch.contiguous_format), op.rotations(8))
-    return {"plain": StockTIPool(make(), 8, 32), "channels-last": StockTIPool(make(), 8, 32, last), "orbitpool": ours}
+    """Each side in both layouts: which is faster depends on the trunk, and is the user's to choose."""
+    found = {}
+    for layout in torch.contiguous_format, torch.channels_last:
+        found["stock", layout] = StockTIPool(make(), 8, 32, layout)
+        found["orbitpool", layout] = op.nn.TIPool(make().to(memory_format=layout), op.rotations(8))
+    return found
 
 
 def predicting(model, images, batch, repeats=1):
@@ -68,12 +71,12 @@ jobs = {
     "training, autocast": (lambda name, m: training_step(m, images[:64], labels, True, torch.optim.SGD), 15),
     "training, float32": (lambda name, m: training_step(m, images[:64], labels, False, torch.optim.SGD), 15),
     "one image": (lambda name, m: predicting(m, images[:1], 1, repeats=20), 15),
-    f"{args.images} images": (lambda name, m: predicting(m, images, args.images if name == "orbitpool" else 32), 2),
+    f"{args.images} images": (lambda name, m: predicting(m, images, args.images if name[0] == "orbitpool" else 32), 1),
 }
 for make in lenet, strided, Residual:
     for job, (prepare, rounds) in jobs.items():
         seconds = race({name: prepare(name, model) for name, model in contenders(make).items()}, rounds)
-        ours = seconds.pop("orbitpool")
-        print(f"{make.__name__:9} {job:19} {ours:8.4f} s {min(seconds.values()) / ours:5.2f}× best stock")
+        ours, stock = (min(t for name, t in seconds.items() if name[0] == side) for side in ("orbitpool", "stock"))
+        print(f"{make.__name__:9} {job:19} {ours:8.4f} s {stock / ours:5.2f}× best stock")
 for count in 8, 24, 96:
     print(f"predicting with rotations({count}): peak memory {in_fresh_process('--memory-at', count):.0f} MB")

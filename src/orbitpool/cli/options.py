@@ -111,7 +111,11 @@ def finish(output: Path, count: int, failures: list[str]) -> None:
     for message in failures:
         tell(f"Error: {message}")
     if count > len(failures):
-        show(f"Wrote {output}: {count - len(failures)} images" + f"; {len(failures)} failed." * bool(failures))
+        show(
+            f"Wrote {output}: {count - len(failures)} image"
+            + "s" * (count - len(failures) > 1)
+            + f"; {len(failures)} failed." * bool(failures)
+        )
     if failures:
         raise typer.Exit(1)
 

@@ -10,8 +10,7 @@ from torch import Tensor
 from torch.library import custom_op
 
 
-@custom_op("orbitpool::conv_pool", mutates_args=(), device_types="cpu")
-def conv_pool(x: Tensor, weight: Tensor, bias: Tensor, pad: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _conv_pool(x: Tensor, weight: Tensor, bias: Tensor, pad: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """max_pool2d(relu(conv2d(x)), 2) and its winners. Images are (batch, height, width, channel)."""
     from orbitpool.kernels.conv_pool import forward
 
@@ -25,8 +24,7 @@ def _conv_pool_backward(grad: Tensor, x: Tensor, weight: Tensor, won: Tensor, to
     return backward(grad.contiguous(), x.contiguous(), weight, won.contiguous(), pad, to_input)
 
 
-@custom_op("orbitpool::linear_max", mutates_args=(), device_types="cpu")
-def linear_max(x: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _linear_max(x: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """relu(linear(x)).max(0) for x of (transform, batch, input), with at most 255 transforms."""
     from orbitpool.kernels.linear_max import forward
 
@@ -38,6 +36,11 @@ def _linear_max_backward(grad: Tensor, x: Tensor, weight: Tensor, won: Tensor, t
     from orbitpool.kernels.linear_max import backward
 
     return backward(grad, x.contiguous(), weight.contiguous(), won, to_input)
+
+
+conv_pool = custom_op("orbitpool::conv_pool", _conv_pool, mutates_args=(), device_types="cpu")
+linear_max = custom_op("orbitpool::linear_max", _linear_max, mutates_args=(), device_types="cpu")
+DIRECT: dict[Any, Any] = {conv_pool: _conv_pool, linear_max: _linear_max}
 
 
 @conv_pool.register_fake

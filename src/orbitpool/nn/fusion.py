@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from orbitpool.kernels.ops import conv_pool, linear_max
+from orbitpool.kernels.ops import DIRECT, conv_pool, linear_max
 
 FUSED_WORK = 5e7  # Multiply-adds below which preparing a convolution costs more than it saves.
 FUSED_ROWS = 96  # With fewer rows, repacking the linear layer's weights costs more than fusing saves.
@@ -73,6 +73,13 @@ def _kernel_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
     return dtype if (x.is_cuda or dtype != torch.float16) and x.dtype in (torch.float32, dtype) else None
 
 
+def _called(operator: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+    """Prediction goes straight to the kernel: an operator's first call imports torch's compiler, for seconds."""
+    if eager() and not torch.is_grad_enabled() and type(arguments[0]) is Tensor:
+        return DIRECT[operator](*arguments)
+    return operator(*arguments)
+
+
 def _halves(pool: nn.Module) -> bool:
     assert isinstance(pool, nn.MaxPool2d)
     settings = (pool.kernel_size, 2), (pool.stride, 2), (pool.padding, 0), (pool.dilation, 1)
@@ -97,7 +104,7 @@ def _fused(conv: nn.Conv2d, weight: Tensor, bias: Tensor | None, x: Tensor) -> T
         return None
     arguments = x.permute(0, 2, 3, 1), weight, weight.new_zeros(len(weight)) if bias is None else bias, pad, dtype
     if x.is_cpu:
-        return conv_pool(*arguments)[0].permute(0, 3, 1, 2)
+        return _called(conv_pool, *arguments)[0].permute(0, 3, 1, 2)
     from orbitpool.kernels import conv_pool_cuda
 
     return conv_pool_cuda.conv_pool(*arguments).permute(0, 3, 1, 2)
@@ -149,7 +156,7 @@ def closing_maximum(closing: list[nn.Module], x: Tensor) -> tuple[Tensor, Tensor
         worthwhile = x.is_cpu and x.shape[0] * x.shape[1] >= FUSED_ROWS and 3 <= len(x) <= FUSED_COPIES
         if worthwhile and (dtype := _kernel_dtype(x, linear.weight)):
             bias = linear.weight.new_zeros(linear.out_features) if linear.bias is None else linear.bias
-            values, won = linear_max(x, linear.weight, bias, dtype)
+            values, won = _called(linear_max, x, linear.weight, bias, dtype)
             return values, won.masked_fill(won == FUSED_COPIES, 0)  # All copies tie at zero: the first wins.
     values, winners = run(closing, x).max(0)
     return values, winners

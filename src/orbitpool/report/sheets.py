@@ -75,7 +75,7 @@ def plot_dictionary(model: Any, *, count: int = 192) -> Figure:
 
 
 def plot_regions(model: Any, *, codes: Sequence[int] | None = None) -> Figure:
-    """The pooling regions of some codes, or of a pretrained trunk's last channels: black is 0, white the largest weight."""
+    """The pooling regions of some codes, or of a pretrained trunk's last channels; brighter is larger."""
     weight = _parts(model, RegionPool, "pooling regions")[-1].weight.detach().cpu().numpy()
     codes = list(range(min(16, len(weight))) if codes is None else codes)
     cells = weight[codes].swapaxes(0, 1)
