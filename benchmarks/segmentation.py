@@ -1,6 +1,7 @@
 """The segmenter beside a random forest and a U-Net that is given the same time."""
 
 import argparse
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,9 @@ from timing import plain_epoch, race, timed
 
 import orbitpool as op
 from orbitpool.estimators.segmenter import foreground_dice
+
+sys.path.append(str(Path(__file__).parents[1] / "experiments"))
+from public_sets import isbi
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
@@ -23,11 +27,8 @@ args = parser.parse_args()
 
 def read(folder):
     """Images as (height, width, channel) and masks as class numbers: training, then test."""
-    if (folder / "train-volume.tif").exists():  # As in the paper: halved, sections 1-25 against 26-30.
-        stacks = (op.read_image(folder / f"train-{name}.tif") for name in ("volume", "labels"))
-        images, masks = (stack.reshape(30, 256, 2, 256, 2).mean((2, 4)) for stack in stacks)
-        images, masks = list(images.round().astype(np.uint8)[..., None]), list((masks >= 127.5).astype(np.uint8))
-        return images[:25], masks[:25], images[25:], masks[25:]
+    if (folder / "train-volume.tif").exists():
+        return [list(part) for images, masks in isbi(folder) for part in (images[..., None], masks)]
     parts = []
     for split in "train", "test":
         images, masks = op.pair_masks(folder / split / "images", folder / split / "masks")
