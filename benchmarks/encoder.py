@@ -9,10 +9,6 @@ from timing import race
 
 import orbitpool as op
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--device", default="cpu")
-args = parser.parse_args()
-
 
 def batched(images, mean, whitening, centroids, batch):
     """Unfold, normalise, whiten, take distances, triangle, pool. The cells here drop any remainder."""
@@ -28,12 +24,12 @@ def batched(images, mean, whitening, centroids, batch):
     return torch.cat(results)
 
 
-def compare(codes, side, count):
+def compare(codes, side, count, device):
     random = np.random.default_rng(0)
     pixels, training = (random.integers(256, size=(n, s, s, 3), dtype=np.uint8) for n, s in [(count, side), (64, 32)])
-    encoder = op.PatchCodes(codes, random_state=0).fit(training).network_.encoder.to(args.device)
-    images, constants = torch.from_numpy(pixels).float().to(args.device), list(encoder.buffers())
-    batches = {min(count, batch) for batch in ((4, 64) if args.device == "cpu" else (64, 512))} if side == 32 else {1}
+    encoder = op.PatchCodes(codes, random_state=0).fit(training).network_.encoder.to(device)
+    images, constants = torch.from_numpy(pixels).float().to(device), list(encoder.buffers())
+    batches = {min(count, batch) for batch in ((4, 64) if device == "cpu" else (64, 512))} if side == 32 else {1}
     contenders = {batch: lambda batch=batch: batched(images, *constants, batch) for batch in batches}
     seconds = race(contenders | {"orbitpool": lambda: encoder(images.permute(0, 3, 1, 2))})
     corner = images[:2, :32, :32]
@@ -47,8 +43,9 @@ def compare(codes, side, count):
     )
 
 
-scale = 1 if args.device == "cpu" else 16
-compare(1600, 32, 128 * scale)
-compare(16, 32, 2048 * scale)
-compare(1600, 256, 2 * scale)
-compare(16, 256, 16 * scale)
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    device = parser.parse_args().device
+    for codes, side, count in (1600, 32, 128), (16, 32, 2048), (1600, 256, 2), (16, 256, 16):
+        compare(codes, side, count * (1 if device == "cpu" else 16), device)

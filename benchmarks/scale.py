@@ -6,16 +6,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import tifffile
+import zarr
 from PIL import Image
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--train", type=int, default=200_000, help="files to train on")
 parser.add_argument("--predict", type=int, default=1_000_000, help="files to predict")
-parser.add_argument("--side", type=int, default=30_000, help="of the tiled TIFF")
+parser.add_argument("--side", type=int, default=30_000, help="of the largest image")
+parser.add_argument("--formats", nargs="+", default=["tif", "zarr"], choices=["tif", "zarr"])
 parser.add_argument("--rotations", default="1", help="time grows with it, and memory doesn't")
 args = parser.parse_args()
 random = np.random.default_rng(0)
@@ -45,6 +48,19 @@ def write_files(folder, count):
     return folder
 
 
+def write_large(path, tile, side):
+    count = -(-side // len(tile))
+    if path.suffix == ".tif":
+        tifffile.imwrite(path, (tile for _ in range(count**2)), shape=(side, side), dtype=tile.dtype, tile=tile.shape)
+        return path
+    scales = {"axes": [{"name": name, "type": "space"} for name in "yx"], "datasets": [{"path": "0"}]}
+    group = zarr.create_group(path, attributes={"ome": {"version": "0.5", "multiscales": [scales]}})
+    array = group.create_array("0", shape=(side, side), dtype=tile.dtype, chunks=tile.shape)
+    for top in range(0, side, len(tile)):
+        array[top : top + len(tile)] = np.tile(tile, count)[: side - top, :side]
+    return path
+
+
 with tempfile.TemporaryDirectory() as name:
     root, options = Path(name), ["--effort", "quick", "--rotations", args.rotations, "--no-flips"]
     for count in (args.train // 10, args.train) * bool(args.train):
@@ -59,7 +75,8 @@ with tempfile.TemporaryDirectory() as name:
         tifffile.imwrite(root / "image.tif", tile[:64, :64])
         tifffile.imwrite(root / "mask.tif", mask[:64, :64])
         measure(None, "train", root / "image.tif", "--masks", root / "mask.tif", "-o", root / "segmenter", *options)
-        for side in round(args.side / 10**0.5), args.side:
-            tiles = (tile for _ in range((-(-side // 512)) ** 2))
-            tifffile.imwrite(root / "big.tif", tiles, shape=(side, side), dtype=np.uint8, tile=tile.shape)
-            measure(f"segment {side:,} × {side:,}", "predict", root / "segmenter", root / "big.tif", "-o", root / "out")
+        for kind, side in product(args.formats, (round(args.side / 10**0.5), args.side)):
+            image = write_large(root / f"{side}.{kind}", tile, side)
+            measure(
+                f"segment a {kind} of {side:,} × {side:,}", "predict", root / "segmenter", image, "-o", root / "out"
+            )

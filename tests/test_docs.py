@@ -4,10 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-import typer
-from samples import shapes, write_images
-
-from orbitpool.cli import app
+from samples import blobs, shapes, write_images
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,23 +14,42 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_the_python_examples_run(page, files, tmp_path, monkeypatch):
+def commands(page):
+    """The demo and torchrun have tests of their own; here the latter's commands run in one process."""
+    lines = re.findall(r"(?:^|-m )orbitpool ([^#\n]*)", "".join(blocks(page, "sh")), re.MULTILINE)
+    return [shlex.split(line) for line in lines]
+
+
+@pytest.fixture
+def workplace(files, tmp_path, monkeypatch):
+    """A folder with the files that the manual names."""
     monkeypatch.chdir(tmp_path)
-    for split in "train", "test":
-        write_images(f"plankton/{split}", *shapes(12, size=16))
-    for name in "images", "masks":
-        shutil.copytree(getattr(files, name), f"cells/{name}")
+    for folder in "plankton/train", "plankton/test", "my-images", "new-images":
+        write_images(folder, *shapes(12, size=16))
+    for name, arrays in zip(["images", "masks"], blobs(2, shape=(32, 32)), strict=True):
+        write_images(f"cells/{name}", arrays)
     shutil.copy(files.classifier, "model.safetensors")
+    shutil.copy(files.segmenter, "segmenter.safetensors")
+
+
+@pytest.mark.usefixtures("workplace")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_python_examples_run(page):
     exec("\n".join(blocks(page, "python")), names := {})
     assert "op" in names
 
 
+@pytest.mark.usefixtures("workplace")
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_the_commands_run(page, command):
+    for name, *arguments in commands(page):
+        if name == "train":  # So that nothing is downloaded, and the test is short.
+            arguments += ["--effort", "quick", "--force", *["--backbone", "compact"] * ("--backbone" not in arguments)]
+        result = command(name, *arguments)
+        assert result.code == 0, result.err
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
-    commands = typer.main.get_command(app).commands
-    for line in re.findall(r"(?:^|&& |-m )orbitpool ([^#\n]*)", "".join(blocks(page, "sh")), re.MULTILINE):
-        name, *arguments = shlex.split(line)
-        assert commands[name].make_context(name, arguments).args == []
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists()
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

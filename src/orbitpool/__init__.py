@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from orbitpool.estimators.patch_codes import PatchCodes as PatchCodes
     from orbitpool.estimators.regions import RegionPoolClassifier as RegionPoolClassifier
     from orbitpool.estimators.segmenter import TIPoolSegmenter as TIPoolSegmenter
-    from orbitpool.estimators.to_files import embed_to_csv as embed_to_csv
-    from orbitpool.estimators.to_files import predict_to_csv as predict_to_csv
-    from orbitpool.estimators.to_files import segment_to_folder as segment_to_folder
+    from orbitpool.estimators.to_masks import segment_to_folder as segment_to_folder
+    from orbitpool.estimators.to_tables import embed_to_csv as embed_to_csv
+    from orbitpool.estimators.to_tables import predict_to_csv as predict_to_csv
     from orbitpool.estimators.transfer import transfer_regions as transfer_regions
     from orbitpool.export.bioimageio import export_bioimageio as export_bioimageio
     from orbitpool.export.onnx import export_onnx as export_onnx
@@ -42,9 +42,9 @@ _HOMES = {
     "RegionPoolClassifier": "estimators.regions",
     "TIPoolSegmenter": "estimators.segmenter",
     "cross_validate": "estimators.evaluation",
-    "embed_to_csv": "estimators.to_files",
-    "predict_to_csv": "estimators.to_files",
-    "segment_to_folder": "estimators.to_files",
+    "embed_to_csv": "estimators.to_tables",
+    "predict_to_csv": "estimators.to_tables",
+    "segment_to_folder": "estimators.to_masks",
     "export_bioimageio": "export.bioimageio",
     "export_onnx": "export.onnx",
     "evaluate": "estimators.evaluation",

@@ -1,5 +1,6 @@
 import copy
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from samples import shapes
+from samples import python, shapes
 from torch import nn
 
 import orbitpool as op
@@ -79,11 +80,28 @@ def test_an_edited_header_is_refused(files, tmp_path, edit, message):
         op.load(tmp_path / "model")
 
 
-def test_truncated_and_foreign_files_are_refused(files, tmp_path):
+CAPPED = """
+import resource, sys, psutil, orbitpool as op
+load, process = op.load, psutil.Process()
+resource.setrlimit(resource.RLIMIT_DATA, (process.memory_info().data + 2**28,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (int(sum(process.cpu_times()[:2])) + 4,) * 2)
+for path in sys.argv[1:]:
+    try: load(path)
+    except op.InputError as error: print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on memory and time")
+def test_unusable_files_are_refused_under_a_cap_on_memory_and_time(files, tmp_path):
     (tmp_path / "cut").write_bytes(files.classifier.read_bytes()[:-9])
     (tmp_path / "empty").touch()
     torch.save({"a": 1}, tmp_path / "pickle")
     save_file({"a": np.zeros(1)}, tmp_path / "foreign")
-    for name in "cut", "empty", "pickle", "foreign", "missing":
-        with pytest.raises(op.InputError, match=name):
-            op.load(tmp_path / name)
+    save_file({}, tmp_path / "future", {"orbitpool": '{"format": 2}'})
+    save_file({}, tmp_path / "wordy", {"orbitpool": "x" * (2**24 + 1)})
+    reasons = dict.fromkeys(["cut", "empty", "pickle"], "cut short or damaged")
+    reasons |= {"foreign": "not an orbitpool model", "future": "newer", "wordy": "the limit", "missing": "no such file"}
+    messages = python("-c", CAPPED, *reasons, cwd=tmp_path).stdout.splitlines()
+    for (name, reason), message in zip(reasons.items(), messages, strict=True):
+        assert name in message
+        assert reason in message

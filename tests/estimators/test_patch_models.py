@@ -114,7 +114,7 @@ def test_code_batches_here_and_on_a_dask_cluster(tmp_path):
     local = model.fit(*TRAINING).regions_
     assert local.shape == (16, 8, 4, 4)
     assert not np.allclose(local[:, :4], local[:, 4:])
-    cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None)
     with cluster, distributed.Client(cluster) as client, joblib.parallel_config("dask"):
         model.set_params(n_jobs=2).fit(*TRAINING).save(tmp_path / "model")
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 2

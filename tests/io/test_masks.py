@@ -6,9 +6,9 @@ from samples import blobs, write_images
 from scipy import ndimage
 
 import orbitpool as op
-from orbitpool.estimators.segmenter import mask_source
 from orbitpool.io.images import read_picture
 from orbitpool.io.masks import UNLABELLED, MaskStyle
+from orbitpool.io.pairs import mask_source
 from orbitpool.io.picture import Picture
 from orbitpool.io.writing import write_mask
 

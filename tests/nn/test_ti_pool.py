@@ -193,3 +193,10 @@ def test_a_convolved_linear_is_a_linear():
     layer, x = ConvolvedLinear(12, 7), torch.randn(3, 5, 12)
     reference = copy.deepcopy(layer).double()
     assert_same_gradients(layer, layer(x), reference, F.linear(x.double(), reference.weight, reference.bias))
+
+
+@pytest.mark.parametrize(("free", "copies"), [(2**36, 8192), (2**32, 1024), (0, 1)])
+def test_on_a_device_chunks_shrink_with_the_free_memory(monkeypatch, free, copies):
+    monkeypatch.setattr(chunks, "free_bytes", lambda device: free)
+    with torch.no_grad():
+        assert chunks.copies_at_once(nn.Flatten(), torch.empty(9000, 1, 32, 32, device="meta"), 9000) == copies

@@ -4,7 +4,7 @@ from samples import blobs, shapes
 from sklearn.base import clone
 
 import orbitpool as op
-from orbitpool.estimators import to_files
+from orbitpool.estimators import to_tables
 from orbitpool.io.journal import Journal
 from orbitpool.training import run
 
@@ -47,7 +47,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(name, after, request, monkeypatch,
 
 def test_a_resumed_prediction_skips_what_is_done(classifier, monkeypatch, tmp_path):
     images, _ = shapes(20)
-    monkeypatch.setattr(to_files, "PIECE", 4)
+    monkeypatch.setattr(to_tables, "PIECE", 4)
     op.predict_to_csv(classifier, images, tmp_path / "unbroken.csv")
     calls = interrupt(monkeypatch, Journal, "add", 3)
     with pytest.raises(KeyboardInterrupt):

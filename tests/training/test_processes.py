@@ -5,9 +5,12 @@ import subprocess
 import sys
 import time
 
+import joblib
 import pytest
 import torch
-from samples import python
+from samples import python, shapes
+
+import orbitpool as op
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the loopback settings are Linux's")
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
@@ -113,3 +116,21 @@ def test_when_a_worker_dies_the_other_stops_cleanly(files, tmp_path):
     assert first.returncode == 1
     assert message.splitlines()[-1].startswith("Error: Another process")
     assert not (tmp_path / "model").exists()
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import numpy as np, orbitpool as op\n"
+        "print('started')\n"
+        "images = np.random.default_rng(0).integers(256, size=(12, 10, 10), dtype=np.uint8)\n"
+        "model = op.RegionPoolClassifier(8, code_batch=4, n_jobs=2, max_iter=3).fit(images, [0, 1] * 6)\n"
+        "print(len(model.predict(images)))\n"
+    )
+    assert python(tmp_path / "script.py").stdout.split() == ["started", "12"]
+
+
+def test_folds_in_threads_give_what_they_give_in_turn():
+    model, data = op.RegionPoolClassifier(8, smooth=[0, 1], cv=4, max_iter=20, random_state=0), shapes(60, size=12)
+    expected = model.fit(*data).cv_results_
+    with joblib.parallel_config("threading"):
+        assert model.set_params(n_jobs=4).fit(*data).cv_results_ == expected

@@ -30,7 +30,7 @@ def predict(
 ) -> None:
     """Classify images into a CSV, or segment them into a folder of masks."""
     import orbitpool as op
-    from orbitpool.estimators.to_files import mask_paths, probability_path
+    from orbitpool.estimators.to_masks import mask_paths, probability_path
     from orbitpool.io.folders import find_images
 
     fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))

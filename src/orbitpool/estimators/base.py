@@ -1,5 +1,6 @@
 """What every estimator shares: taking images in, starting a run, saving and restoring."""
 
+import copy
 import hashlib
 import json
 import platform
@@ -129,10 +130,12 @@ class Estimator(BaseEstimator):
         versions = {"orbitpool": VERSION, "torch": torch.__version__, "python": platform.python_version()}
         return Provenance(seed=run.seed, images=images, processes=processes(), versions=versions)
 
+    def _place(self) -> torch.device:
+        return next(chain(self.network_.parameters(), self.network_.buffers())).device
+
     @contextmanager
     def _predicting(self) -> Iterator[torch.device]:
-        device = pick_device(self.device)
-        now = next(chain(self.network_.parameters(), self.network_.buffers())).device
+        device, now = pick_device(self.device), self._place()
         if now.type != device.type or device.index not in (None, now.index):
             self.network_.to(device)
         with full_precision(device):
@@ -155,9 +158,10 @@ class Estimator(BaseEstimator):
             self.verbose = verbose
 
     def __getstate__(self) -> Any:
-        if hasattr(self, "network_"):
-            self.network_.cpu()  # So that the pickle opens without a GPU.
-        return super().__getstate__()
+        state = super().__getstate__()
+        if hasattr(self, "network_") and self._place().type != "cpu":  # The pickle must open without a GPU.
+            return state | {"network_": copy.deepcopy(self.network_).cpu()}
+        return state
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file that `orbitpool.load` opens. An existing file is replaced atomically."""

@@ -17,11 +17,13 @@ from orbitpool.nn import TIPool
 from orbitpool.nn.models import PooledClassifier
 from orbitpool.nn.pretrained import Regions
 from orbitpool.training.checks import check_transforms
-from orbitpool.training.classify import Course, train_classifier
+from orbitpool.training.classify import train_classifier
+from orbitpool.training.course import Course
 from orbitpool.training.devices import resident
+from orbitpool.training.inputs import Framing, framed
 from orbitpool.training.recipes import MAX_SIZE, Effort, TrunkSpec, recipe
 from orbitpool.training.splits import bundles, hold_out
-from orbitpool.training.survey import Framing, framed, survey
+from orbitpool.training.survey import survey
 from orbitpool.transforms import TransformSet
 
 

@@ -15,9 +15,9 @@ from torch import Tensor
 from orbitpool.errors import InputError
 from orbitpool.estimators.base import Estimator, Fitted
 from orbitpool.io.sources import Images, one_ahead
+from orbitpool.training.inputs import Framing, tensors
 from orbitpool.training.progress import progress
 from orbitpool.training.splits import wilson
-from orbitpool.training.survey import Framing, tensors
 from orbitpool.transforms import TransformSet
 
 BATCH_VALUES = 2**18

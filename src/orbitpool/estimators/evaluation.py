@@ -9,9 +9,11 @@ from sklearn.base import clone
 from orbitpool.errors import InputError
 from orbitpool.estimators.classifying import Estimate, ImageClassifier
 from orbitpool.estimators.invariance import invariance_error
-from orbitpool.estimators.segmenter import TIPoolSegmenter, dice, foreground_dice
+from orbitpool.estimators.overlap import dice, foreground_dice
+from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.sources import Images
 from orbitpool.training import splits
+from orbitpool.training.devices import one_at_a_time
 from orbitpool.transforms import TransformSet, rotations
 
 INVARIANCE_IMAGES, BINS = 8, 10
@@ -92,6 +94,7 @@ def evaluate(model: ImageClassifier | TIPoolSegmenter, X: Any, y: Any) -> dict[s
     return scores | {"invariance": measured_invariance(model, images)}
 
 
+@one_at_a_time
 def _fold(model: ImageClassifier, taught: Images, labels: np.ndarray, groups: np.ndarray, hidden: Images) -> np.ndarray:
     return model.fit(taught, labels, groups=groups).predict(hidden)
 

@@ -36,18 +36,11 @@ def _module_change(module: nn.Module, images: Tensor, transforms: TransformSet) 
     return float(np.max(changes))
 
 
-def probabilities_under(model: Any, X: Any, transforms: TransformSet) -> list[list[np.ndarray]]:
-    """For each image, the estimator's probabilities for the image itself and then for each copy."""
-    segmenting = isinstance(model, TIPoolSegmenter)
-    images, fitted = model._images(X), model.fitted_
-    images = images.each_slice() if segmenting else images
-    fill: Fill = "reflect" if segmenting else fitted.framing.fill
-    results = []
-    for index, image in images.read():
-        raw = torch.from_numpy(fitted.pixels.conform(image, images.name(index))).permute(2, 0, 1)[None]
-        copies = [copy[0].permute(1, 2, 0).numpy() for copy in (raw, *transforms(raw, fill=fill))]
-        results.append(list(model._on_conformed().predict_proba(copies)))
-    return results
+def copies_of(model: Any, image: np.ndarray, name: str, transforms: TransformSet) -> list[np.ndarray]:
+    """The image under each member, in the training units: what `model._on_conformed()` takes."""
+    fill: Fill = "reflect" if isinstance(model, TIPoolSegmenter) else model.fitted_.framing.fill
+    raw = torch.from_numpy(model.fitted_.pixels.conform(image, name)).permute(2, 0, 1)[None]
+    return [copy[0].permute(1, 2, 0).numpy() for copy in transforms(raw, fill=fill)]
 
 
 def invariance_error(model: Any, images: Any, transforms: TransformSet | None = None) -> float:
@@ -67,9 +60,12 @@ def invariance_error(model: Any, images: Any, transforms: TransformSet | None = 
             raise ValueError("This model has no set Φ of its own: pass the transforms to measure.")
     if isinstance(model, nn.Module):
         return _module_change(model, torch.as_tensor(images), transforms)
-    changes = []
-    for before, *copies in probabilities_under(model, images, transforms):
-        for member, after in zip(transforms, copies, strict=True):
+    changes, members, images = [], TransformSet([Member(), *transforms]), model._images(images)
+    images = images.each_slice() if isinstance(model, TIPoolSegmenter) else images
+    for index, image in images.read():
+        answers = model._on_conformed().predict_proba(copies_of(model, image, images.name(index), members))
+        before = answers[0]
+        for member, after in zip(members, answers, strict=True):
             if before.ndim == 1:
                 changes.append(float(np.abs(after - before).max()))
             else:

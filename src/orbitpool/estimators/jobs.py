@@ -12,7 +12,7 @@ from orbitpool.estimators.base import Estimator
 from orbitpool.io.journal import Journal, pieces
 from orbitpool.io.sources import Images
 from orbitpool.training.progress import progress
-from orbitpool.training.run import processes, rank
+from orbitpool.training.run import own_share, processes, rank
 
 Rows = list[list[Any]]
 Work = Callable[[range, dict[int, str]], Rows]
@@ -35,11 +35,10 @@ def job(
     """
     paths = [output.with_name(f".{output.name}.journal-{process}") for process in range(processes())]
     journal = Journal(paths[rank()], _identity(model, images, options), resume=resume)
-    start, stop = (len(images) * share // processes() for share in (rank(), rank() + 1))
-    start = min(stop, start + journal.done * size)
-    with progress("Predicting", stop - start, show=model.verbose and not rank()) as advance, model.silenced():
-        for first in range(start, stop, size):
-            indices, failed = range(first, min(first + size, stop)), dict[int, str]()
+    own = own_share(len(images))[journal.done * size :]
+    with progress("Predicting", len(own), show=model.verbose and not rank()) as advance, model.silenced():
+        for first in own[::size]:
+            indices, failed = range(first, min(first + size, own.stop)), dict[int, str]()
             journal.add([work(indices, failed), list(failed.values())])
             advance(len(indices))
     if processes() > 1:

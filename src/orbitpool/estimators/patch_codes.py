@@ -11,7 +11,8 @@ from orbitpool.estimators.classifying import FittedFraming, FramedEstimator
 from orbitpool.io.sources import Images, Projection
 from orbitpool.nn.patches import PatchEncoder
 from orbitpool.training.dictionary import learn_dictionary, sample_patches
-from orbitpool.training.survey import Framing, Survey, survey, tensors
+from orbitpool.training.inputs import Framing, tensors
+from orbitpool.training.survey import Survey, survey
 from orbitpool.transforms.members import Turn
 
 

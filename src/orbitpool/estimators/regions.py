@@ -6,8 +6,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from joblib import Parallel, delayed
-from sklearn.model_selection import ParameterGrid
 from torch import nn
 
 from orbitpool.errors import InputError, check_choice
@@ -19,11 +17,13 @@ from orbitpool.io.sources import Projection
 from orbitpool.nn.models import PooledClassifier
 from orbitpool.nn.region_starts import Start
 from orbitpool.training.checks import check_transforms
+from orbitpool.training.region_batches import Batching
 from orbitpool.training.region_course import PatchSpec, RegionCourse
 from orbitpool.training.region_fit import fit_on_codes
 from orbitpool.training.region_objective import Penalties
-from orbitpool.training.region_solvers import Method, Solver, learn_in_batches
-from orbitpool.training.splits import bundles, folds, hold_out
+from orbitpool.training.region_solvers import Method, Solver
+from orbitpool.training.region_trials import Trial
+from orbitpool.training.splits import bundles, hold_out
 from orbitpool.training.survey import survey
 from orbitpool.transforms import TransformSet, rotations
 
@@ -151,69 +151,57 @@ class RegionPoolClassifier(ImageClassifier):
         pools = [part.build(self.fitted_.framing, *self._sets()) for part in self.fitted_.parts]
         return PooledClassifier(pools, self.fitted_.features, len(self.fitted_.classes))
 
-    def _candidates(self, images: int) -> list[Penalties]:
-        usual = Penalties.usual(images, self.n_codes)
-        given = {"classifier": self.alpha, "l2": self.l2, "smooth": self.smooth}
-        grid = {
-            k: np.atleast_1d(getattr(usual, k) if v is None else v).astype(float).tolist() for k, v in given.items()
-        }
-        if not all(values and min(values) >= 0 for values in grid.values()):
-            raise InputError(f"alpha, l2 and smooth can't be negative or empty: {list(given.values())}.")
-        return [Penalties(**values) for values in ParameterGrid(grid)]
-
-    def fit(self, X: Any, y: Any, *, groups: Any = None, checkpoints: PathLike | None = None) -> Self:
-        """Train; `groups` and `checkpoints` are as for `TIPoolClassifier`."""
+    def _check(self) -> None:
         check_choice("regions", self.regions, Kind)
         check_choice("solver", self.solver, Method)
         if self.redundancy < 1 or (self.redundancy > 1 and not self.code_batch):
             raise InputError("redundancy must be at least 1, and above 1 it needs code_batch, such as 40.")
         if self.code_batch and self.regions != "learned":
             raise InputError("code_batch is for learning regions; fixed ones don't need it.")
+
+    def _start(self) -> Start:
+        if self.regions != "learned":
+            return self.regions
+        return self.init or ("grid" if self.n_regions else (3, 3) if self.n_codes < FEW_CODES else "quadrants")
+
+    def _batch_penalties(self, chosen: Penalties, images: int) -> Penalties:
+        """A batch is a small model of its own, so what was left to the defaults is sized for that."""
+        usual = Penalties.usual(images, self.code_batch or self.n_codes, len(self._sets()[1]))
+        given = {"classifier": self.alpha, "l2": self.l2, "smooth": self.smooth}
+        return replace(usual, **{name: getattr(chosen, name) for name, value in given.items() if value is not None})
+
+    def fit(self, X: Any, y: Any, *, groups: Any = None, checkpoints: PathLike | None = None) -> Self:
+        """Train; `groups` and `checkpoints` are as for `TIPoolClassifier`."""
+        self._check()
         images = self._images(X, fitting=True)
         labels, classes = self._encode(y, len(images))
-        data, candidates = survey(images), self._candidates(len(images))
-        bundle, targets, learning = (
-            bundles(data.fingerprints, groups),
-            torch.from_numpy(labels),
-            self.regions == "learned",
-        )
+        data, targets, learning = survey(images), torch.from_numpy(labels), self.regions == "learned"
+        usual = Penalties.usual(len(images), self.n_codes, len(self._sets()[1]))
+        penalties, *others = usual.combinations(classifier=self.alpha, l2=self.l2, smooth=self.smooth)
+        bundle = bundles(data.fingerprints, groups)
         size = max(self.image_size or min(data.side, LARGEST), self.patch_size)
         framing = patch_framing(data, images, self.patch_size, size)
-        cells = np.atleast_1d(self.cell_size or max(1, round((size - self.patch_size + 1) / GRID))).tolist()
-        spec = PatchSpec(
-            codes=self.n_codes, patch=self.patch_size, cell=cells[-1], regions=self.n_regions, root=self.root
-        )
-        usual: Start = "grid" if self.n_regions else (3, 3) if self.n_codes < FEW_CODES else "quadrants"
-        start: Start = (self.init or usual) if self.regions == "learned" else self.regions
-        solver, results, iterations = Solver(self.solver, self.max_iter), [], 0
+        *coarser, cell = np.atleast_1d(self.cell_size or max(1, round((size - self.patch_size + 1) / GRID))).tolist()
+        spec = PatchSpec(codes=self.n_codes, patch=self.patch_size, cell=cell, regions=self.n_regions, root=self.root)
+        solver, results, iterations = Solver(self.solver, self.max_iter), list[dict[str, float]](), 0
         with self._run(checkpoints, data.fingerprints, labels, bundle) as run:
             course = RegionCourse(images, data, framing, *self._sets(), self.memory, run)
             check_transforms(course.augment * course.transforms, course.framed, labels, bundle, classes["classes"])
             held = torch.from_numpy(hold_out(labels, bundle, np.random.default_rng(run.seed)))
             taught = (~held).nonzero()[:, 0]
-            if len(candidates) > 1:
-                rows = taught.numpy()
-                splits = [(rows[a], rows[b]) for a, b in folds(labels[rows], bundles(bundle[rows]), self.cv, run.seed)]
-                trial = delayed(course.alone().try_penalties)
-                scores = Parallel(self.n_jobs)(
-                    trial(spec, start, learning, targets, *split, candidates, replace(solver)) for split in splits
-                )
-                results = [
-                    vars(c) | {"accuracy": float(s)} for c, s in zip(candidates, np.mean(scores, 0), strict=True)
-                ]
-                candidates = [candidates[int(np.mean(scores, 0).argmax())]]
-            (penalties,) = candidates
-            pool = course.new_pool(spec, start, learning, taught.tolist())
-            for cell in cells[:-1] if learning else []:
+            if others:
+                trial = Trial(course, spec, self._start(), learning, targets, [penalties, *others], solver)
+                penalties, results = trial.cross_validate(taught.numpy(), bundle, self.cv, self.n_jobs)
+            pool = course.new_pool(spec, self._start(), learning, taught.tolist())
+            for cell in coarser if learning else []:
                 course.learn_coarsely(pool, cell, targets, taught, penalties, solver)
             store = course.store(pool)
-            if learning and self.code_batch:
-                options = {"size": self.code_batch, "rounds": self.redundancy, "jobs": self.n_jobs}
-                learned, iterations = learn_in_batches(store, targets, taught, penalties, solver, run, **options)  # type: ignore[arg-type]
+            if self.code_batch:
+                batching = Batching(self.code_batch, self.redundancy, self.n_jobs)
+                each = self._batch_penalties(penalties, len(images))
+                learned, iterations = batching.learn(store, targets, taught, each, solver, run)
                 pool.regions.unprojected = nn.Parameter(learned, requires_grad=False)
-            self.network_, right, curve, objective = fit_on_codes(
-                [store], targets, held, penalties, solver, run, "logistic"
-            )
+            self.network_, right, curve, objective = fit_on_codes([store], targets, held, penalties, solver, run)
         self.fitted_ = self.Learned(
             pixels=data.pixels,
             provenance=self._provenance(run, len(images)),
@@ -226,7 +214,7 @@ class RegionPoolClassifier(ImageClassifier):
             penalties=penalties,
             objective=objective,
             seen=np.unique(data.fingerprints)[:256].tolist(),
-            iterations=iterations or solver.done,
+            iterations=iterations or solver.done[0],
             cv_results=results,
             **classes,
         )
@@ -257,5 +245,5 @@ class RegionPoolClassifier(ImageClassifier):
 
     @property
     def n_iter_(self) -> int:
-        """The solver's iterations on the classifier; with `code_batch`, the mean over the batches."""
+        """The solver's iterations before the held-out images joined; with `code_batch`, the mean over the batches."""
         return self.fitted_.iterations

@@ -10,16 +10,16 @@ from torch import Tensor, nn
 
 from orbitpool.errors import InputError, check_choice
 from orbitpool.estimators.base import Estimator, Fitted, default_transforms
+from orbitpool.estimators.overlap import foreground_dice
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.masks import UNLABELLED, MaskStyle, Value
-from orbitpool.io.sources import Images
-from orbitpool.io.spill import large_array
+from orbitpool.io.pairs import mask_source, paired_labels
 from orbitpool.training.checks import check_customs
-from orbitpool.training.devices import resident
+from orbitpool.training.inputs import Scaling, standardised
 from orbitpool.training.progress import progress
 from orbitpool.training.recipes import Effort
 from orbitpool.training.segment import UNetSpec, train_segmenter
-from orbitpool.training.survey import TRAINING_BYTES, Scaling, survey
+from orbitpool.training.survey import survey
 from orbitpool.transforms import TransformSet
 from orbitpool.transforms.tiles import Tile, tiles
 
@@ -112,23 +112,16 @@ class TIPoolSegmenter(Estimator):
         check_choice("effort", self.effort, Effort)
         images, masks = self._images(X, fitting=True), mask_source(y)
         style = MaskStyle.learn(masks, self.threshold, self.unlabelled, self.n_classes)
-        labels = [plane for stack in _labels(images, masks, style) for plane in stack]
+        labels = [plane for stack in paired_labels(images, masks, style) for plane in stack]
         planes = images.each_slice()
         data, classes = survey(planes), len(style.values)
         counts = sum(np.bincount(plane.ravel(), minlength=UNLABELLED + 1)[:classes] for plane in labels)
         scaling, trunk = Scaling(mean=data.mean, deviation=data.deviation), UNetSpec.sized(self.effort, classes)
         with self._run(checkpoints, data.fingerprints, *labels) as run:
             network = trunk.build(data.pixels.channels, classes, default_transforms(self.transforms)).to(run.device)
-            sizes = [plane.size * data.pixels.channels for plane in labels]
-            pixels = resident(
-                torch.from_numpy(large_array((sum(sizes),), np.float16, memory=TRAINING_BYTES)), run.device
-            )
-            inputs = [part.view(-1, *plane.shape) for part, plane in zip(pixels.split(sizes), labels, strict=True)]
-            for index, image in planes.read():
-                raw = torch.from_numpy(data.pixels.conform(image, planes.name(index))).permute(2, 0, 1)
-                inputs[index].copy_(scaling.standardise(raw).clamp(-6e4, 6e4))
+            inputs = standardised(planes, data.pixels, scaling, data.shapes, run.device)
             check_customs(network.pool.transforms, inputs[0][None].to(run.device).float())
-            targets = [torch.from_numpy(np.ascontiguousarray(plane)).to(pixels.device) for plane in labels]
+            targets = [torch.from_numpy(np.ascontiguousarray(plane)).to(inputs[0].device) for plane in labels]
             curve = train_segmenter(network, inputs, targets, self.effort, run)
         self.network_ = network.eval()
         self.fitted_ = self.Learned(
@@ -194,7 +187,7 @@ class TIPoolSegmenter(Estimator):
         images, classes = self._images(X), len(self.classes_)
         counts = []
         with progress("Predicting", len(images), show=self.verbose) as advance:
-            for index, true in enumerate(_labels(images, mask_source(y), self.fitted_.masks)):
+            for index, true in enumerate(paired_labels(images, mask_source(y), self.fitted_.masks)):
                 found = self._stack(images.slices(index), images.name(index), probabilities=False)
                 pairs = (true.astype(np.uint16) * classes + found)[true != UNLABELLED]
                 counts.append(np.bincount(pairs, minlength=classes**2).reshape(classes, classes))
@@ -213,32 +206,3 @@ def most_likely(probabilities: Tensor) -> Tensor:
     for number, other in enumerate(others, 1):
         labels, best = labels.masked_fill_(other > best, number), best.maximum(other)
     return labels
-
-
-def dice(confusion: np.ndarray) -> np.ndarray:
-    """For each class; 1 for a class that is neither present nor predicted."""
-    sizes = confusion.sum(0) + confusion.sum(1)
-    return np.where(sizes > 0, 2 * confusion.diagonal() / sizes.clip(min=1), 1)
-
-
-def foreground_dice(confusion: np.ndarray) -> float:
-    present = (confusion.sum(0) + confusion.sum(1))[1:] > 0
-    return float(dice(confusion)[1:][present].mean()) if present.any() else 1.0
-
-
-def mask_source(y: Any) -> Images:
-    if y is None:
-        raise InputError("A segmenter needs masks.")
-    return y if isinstance(y, Images) else Images(y, channel_axis="never", keep=True)
-
-
-def _labels(images: Images, masks: Images, style: MaskStyle) -> Iterator[np.ndarray]:
-    """Each mask's (slice, height, width) class numbers, once it is known to fit its image."""
-    if len(images) != len(masks):
-        raise InputError(f"There are {len(images)} images but {len(masks)} masks.")
-    for index in range(len(images)):
-        labels, shape = style.labels(masks.picture(index), masks.name(index)), images.picture(index).pixels.shape[:3]
-        if labels.shape != shape:
-            sizes = [" × ".join(map(str, sides[sides[0] == 1 :])) for sides in (labels.shape, shape)]
-            raise InputError(f"The mask {masks.name(index)} is {sizes[0]}, but {images.name(index)} is {sizes[1]}.")
-        yield labels

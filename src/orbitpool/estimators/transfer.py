@@ -57,7 +57,7 @@ def transfer_regions(
     labels, classes = model._encode(y, len(images))
     data = replace(survey(images), pixels=first.fitted_.pixels)
     parts = [part for source in sources for part in source.fitted_.parts]
-    usual = Penalties.usual(len(images), sum(part.codes for part in parts)).classifier * (
+    usual = Penalties.usual(len(images), sum(part.codes for part in parts), len(first._sets()[1])).classifier * (
         10 if classifier == "svm" else 1
     )
     penalties, solver = Penalties(usual if alpha is None else alpha, 0, 0), Solver(model.solver, model.max_iter)
@@ -82,7 +82,7 @@ def transfer_regions(
         "parts": parts,
         "penalties": penalties,
         "objective": objective,
-        "iterations": solver.done,
+        "iterations": solver.done[0],
         "cv_results": [],
         "seen": seen,
     }

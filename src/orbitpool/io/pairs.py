@@ -2,12 +2,18 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.datasets import split_folder
 from orbitpool.io.folders import find_images
+from orbitpool.io.masks import MaskStyle
+from orbitpool.io.sources import Images
 
 _ROLE = "masks?|labels?|seg|segmentation|gt|annotations?|scribbles?|manual\\d?|1stho|images?|img|raw"
 _AFFIX = re.compile(f"(?<=[^/])[_. -]({_ROLE})$|(?:^|(?<=/))({_ROLE})[_. -]?(?=[^/]+$)")
@@ -54,3 +60,21 @@ def pair_masks(images: PathLike, masks: PathLike, *, split: str = "train") -> tu
             raise InputError(f"The image {path} {problem}. Each needs one, with its name or its name and _mask.")
         paired += found
     return image_paths, paired
+
+
+def mask_source(y: Any) -> Images:
+    if y is None:
+        raise InputError("A segmenter needs masks.")
+    return y if isinstance(y, Images) else Images(y, channel_axis="never", keep=True)
+
+
+def paired_labels(images: Images, masks: Images, style: MaskStyle) -> Iterator[np.ndarray]:
+    """Each mask's (slice, height, width) class numbers, once it is known to fit its image."""
+    if len(images) != len(masks):
+        raise InputError(f"There are {len(images)} images but {len(masks)} masks.")
+    for index in range(len(images)):
+        labels, shape = style.labels(masks.picture(index), masks.name(index)), images.picture(index).pixels.shape[:3]
+        if labels.shape != shape:
+            sizes = [" × ".join(map(str, sides[sides[0] == 1 :])) for sides in (labels.shape, shape)]
+            raise InputError(f"The mask {masks.name(index)} is {sizes[0]}, but {images.name(index)} is {sizes[1]}.")
+        yield labels

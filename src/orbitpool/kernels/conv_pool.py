@@ -19,6 +19,7 @@ from orbitpool.kernels.maxima import (
     panel_width,
     products,
 )
+from orbitpool.kernels.ops import pooled_size
 from orbitpool.kernels.processor import BFLOAT16_DOT, allocate, flat
 from orbitpool.kernels.threads import in_parallel
 from orbitpool.kernels.tile import load, store, zeros
@@ -125,10 +126,6 @@ def _backward_kernel(size: int, depth: int, outputs: int, to_input: bool) -> Any
                     grad_padded[at] = 0
 
     return run
-
-
-def pooled_size(side: int, weight: Tensor, pad: int) -> int:
-    return (side + 2 * pad - weight.shape[-1] + 1) // 2
 
 
 def _shape(x: Tensor, weight: Tensor, pad: int) -> tuple[int, ...]:

@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from orbitpool.kernels.ops import pooled_size
+
 SHORT_PATCH = 32
 ELEMENTS, WINDOWS, PROGRAMS = 1024, 64, 1024
 
@@ -107,7 +109,7 @@ class _FirstLayer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, pad: int, dtype: torch.dtype) -> Tensor:
         (batch, height, width, channels), (outputs, _, size, _) = x.shape, weight.shape
-        sides = [(side + 2 * pad - size + 1) // 2 for side in (height, width)]
+        sides = [pooled_size(side, weight, pad) for side in (height, width)]
         out, taps = x.new_empty(batch, *sides, outputs, dtype=dtype), 16 if size * size * channels < 16 else SHORT_PATCH
         won, windows = torch.empty_like(out, dtype=torch.uint8), out.numel() // outputs
         programs = min(PROGRAMS, triton.cdiv(windows, WINDOWS))

@@ -10,6 +10,10 @@ from torch import Tensor
 from torch.library import custom_op
 
 
+def pooled_size(side: int, weight: Tensor, pad: int) -> int:
+    return (side + 2 * pad - weight.shape[-1] + 1) // 2
+
+
 def _conv_pool(x: Tensor, weight: Tensor, bias: Tensor, pad: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """max_pool2d(relu(conv2d(x)), 2) and its winners. Images are (batch, height, width, channel)."""
     from orbitpool.kernels.conv_pool import forward
@@ -45,7 +49,7 @@ DIRECT: dict[Any, Any] = {conv_pool: _conv_pool, linear_max: _linear_max}
 
 @conv_pool.register_fake
 def _(x: Tensor, weight: Tensor, bias: Tensor, pad: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    sides = [(side + 2 * pad - weight.shape[-1] + 1) // 2 for side in x.shape[1:3]]
+    sides = [pooled_size(side, weight, pad) for side in x.shape[1:3]]
     shape = x.shape[0], *sides, weight.shape[0]
     return x.new_empty(shape, dtype=dtype), x.new_empty(shape, dtype=torch.uint8)
 

@@ -15,6 +15,12 @@ class PooledClassifier(nn.Module):
         self.pools = nn.ModuleList(pools)
         self.head = nn.Linear(features, classes)
 
+    @classmethod
+    def with_head(cls, pools: Sequence[nn.Module], weight: Tensor, bias: Tensor) -> "PooledClassifier":
+        network = cls(pools, weight.shape[1], len(weight))
+        network.head.load_state_dict({"weight": weight, "bias": bias})
+        return network
+
     def features(self, images: Tensor) -> Tensor:
         return torch.cat([pool(images) for pool in self.pools], dim=1)
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from orbitpool.errors import InputError
+from orbitpool.nn.chunks import fitting
 from orbitpool.nn.fusion import eager, has_triton
 
 EPSILON = 10.0  # Added to a patch's variance; it assumes pixels on the 0-255 scale.
@@ -76,14 +77,10 @@ class PatchEncoder(nn.Module):
             return self._kernel()(images.permute(0, 2, 3, 1), rows, columns)
         if not eager():
             return self._with_torch(images, rows, columns)
-        size = max(1, DEVICE_VALUES // (images[0, 0].numel() * max(self.centroids.shape)))
-        encode = self._with_torch
-        if (
-            images.dtype == torch.float32
-            and has_triton(images)
-            and images[0, 0].numel() * max(self.centroids.shape) < 2**30
-        ):
-            encode = self._with_triton
+        values = images[0, 0].numel() * max(self.centroids.shape)
+        fused = images.dtype == torch.float32 and has_triton(images) and values < 2**30
+        encode = self._with_triton if fused else self._with_torch
+        size = max(1, fitting(images.device, DEVICE_VALUES, 16) // values)  # Four float32 arrays of distances.
         parts = [encode(part, rows, columns) for part in images.split(size)]
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
@@ -111,10 +108,8 @@ class PatchEncoder(nn.Module):
             sums.append(images.new_tensor([[position in span for position in every] for span in spans]))
         patches = F.unfold(images, self.side, stride=self.stride).unflatten(1, (images.shape[1], -1))
         white = (normalise(patches.permute(0, 3, 2, 1).flatten(2)) - self.mean) @ self.whitening
-        squared = F.linear(white, -2 * self.centroids, self.centroids.square().sum(1)) + white.square().sum(
-            2, keepdim=True
-        )
-        distances = squared.clamp(min=0).sqrt()
+        crossed = F.linear(white, -2 * self.centroids, self.centroids.square().sum(1))
+        distances = (crossed + white.square().sum(2, keepdim=True)).clamp(min=0).sqrt()
         codes = (distances.mean(2, keepdim=True) - distances).relu()
         by_row = sums[0] @ codes.reshape(images.shape[0], sums[0].shape[1], -1)
         return sums[1] @ by_row.unflatten(2, (sums[1].shape[1], -1))

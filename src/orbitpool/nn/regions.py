@@ -66,3 +66,7 @@ class RegionPool(nn.Module):
     def _save_to_state_dict(self, *args: Any) -> None:
         self.unprojected.data.clamp_(0, 1)
         super()._save_to_state_dict(*args)
+
+
+def learning_regions(network: nn.Module) -> list[RegionPool]:
+    return [m for m in network.modules() if isinstance(m, RegionPool) and m.unprojected.requires_grad]

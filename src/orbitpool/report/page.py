@@ -13,10 +13,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from orbitpool.estimators import evaluation
+from orbitpool.estimators.overlap import foreground_dice
 from orbitpool.estimators.regions import RegionPoolClassifier
-from orbitpool.estimators.segmenter import TIPoolSegmenter, foreground_dice, mask_source
+from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.atomic import PathLike, replacing
 from orbitpool.io.description import as_rows, describe
+from orbitpool.io.pairs import mask_source
 from orbitpool.io.sources import Images
 from orbitpool.report import plots, probes, sheets
 from orbitpool.report.pictures import displayable

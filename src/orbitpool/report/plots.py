@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from orbitpool.estimators.evaluation import class_numbers, classifier_scores, reliability
+from orbitpool.estimators.invariance import copies_of
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.sources import Images
 from orbitpool.report.pictures import displayable
+from orbitpool.report.probes import as_stored
 from orbitpool.transforms import rotations
 from orbitpool.transforms.warps import central_disc
 
@@ -87,30 +88,20 @@ def plot_turning(model: Any, image: Any) -> Figure:
     if segmenting:
         top, left = (max(0, (side - 192) // 2) for side in pixels.shape[:2])
         pixels = pixels[top : top + 192, left : left + 192]
-    raw = torch.from_numpy(model.fitted_.pixels.conform(pixels, images.name(0))).permute(2, 0, 1)[None]
-    copies = [
-        copy[0].permute(1, 2, 0).numpy()
-        for copy in turns(raw, fill="reflect" if segmenting else model.fitted_.framing.fill)
-    ]
+    copies = copies_of(model, pixels, images.name(0), turns)
     found = model._on_conformed().predict_proba(copies)
     if segmenting:
         discs = [central_disc(*p.shape[:2]).numpy() for p in found]
-        curve, label = (
-            [1 - p[disc, 0].mean() for p, disc in zip(found, discs, strict=True)],
-            "mean foreground\nprobability",
-        )
+        curve = [1 - p[disc, 0].mean() for p, disc in zip(found, discs, strict=True)]
+        label = "mean foreground\nprobability"
     else:
-        curve, label = (
-            list(found[:, found[0].argmax()]),
-            f"probability of\n{short(model.classes_[found[0].argmax()], 22)}",
-        )
+        best = found[0].argmax()
+        curve, label = list(found[:, best]), f"probability of\n{short(model.classes_[best], 22)}"
     figure = Figure((8, 3.0), layout="constrained")
     grid = figure.add_gridspec(2, 8, height_ratios=[1, 1.7])
     for column, copy in enumerate(copies[::3]):
         axes = figure.add_subplot(grid[0, column])
-        axes.imshow(
-            displayable(copy.clip(0, 255).round().astype(np.uint8) if model.fitted_.pixels.depth == 8 else copy, 160)
-        )
+        axes.imshow(displayable(as_stored(model, copy), 160))
         axes.set_axis_off()
     axes = figure.add_subplot(grid[1, :], xlabel="angle", xlim=(-22.5, 352), ylim=(0, 1.05))
     axes.plot(np.arange(24) * 15, curve, color=BLUE, marker="o", markersize=4)

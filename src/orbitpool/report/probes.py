@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from orbitpool.io.sources import Images
-from orbitpool.training.survey import tensors
+from orbitpool.training.inputs import tensors
 from orbitpool.transforms import TransformSet
 from orbitpool.transforms.warps import border, positions
 
@@ -19,11 +19,15 @@ def framed(model: Any, images: Images) -> Tensor:
     return torch.cat([model.fitted_.framing(batch) for batch in tensors(images, model.fitted_.pixels)])
 
 
+def as_stored(model: Any, raw: np.ndarray) -> np.ndarray:
+    """Bytes again if the training images were, so that a picture of them isn't stretched."""
+    return raw.clip(0, 255).round().astype(np.uint8) if model.fitted_.pixels.depth == 8 else raw
+
+
 def unframed(model: Any, image: Tensor) -> np.ndarray:
     """A network's input in the training images' units again, channels last."""
     framing = model.fitted_.framing
-    raw = image.permute(1, 2, 0).cpu().numpy() * framing.deviation + framing.mean
-    return raw.clip(0, 255).round().astype(np.uint8) if model.fitted_.pixels.depth == 8 else raw
+    return as_stored(model, image.permute(1, 2, 0).cpu().numpy() * framing.deviation + framing.mean)
 
 
 def evidence(model: Any, image: Tensor) -> tuple[int, np.ndarray]:

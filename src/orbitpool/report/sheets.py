@@ -8,8 +8,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from orbitpool.errors import InputError
-from orbitpool.estimators.segmenter import mask_source
 from orbitpool.io.masks import UNLABELLED
+from orbitpool.io.pairs import mask_source
 from orbitpool.io.sources import Images
 from orbitpool.nn import RegionPool
 from orbitpool.nn.patches import PatchEncoder

@@ -1,11 +1,18 @@
 """Where to compute, and in what precision."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 import torch
 
 from orbitpool.errors import InputError
+from orbitpool.nn.chunks import free_bytes
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def pick_device(name: str | torch.device) -> torch.device:
@@ -28,7 +35,8 @@ def fast_precision(device: torch.device) -> AbstractContextManager[object]:
     if device.type == "cuda":
         fast = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        fast = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        wide = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can narrow it.
+        fast = device.type == "cpu" and wide and torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, enabled=fast)
 
 
@@ -63,7 +71,18 @@ def seeded(seed: int, device: torch.device) -> Iterator[Callable[[int], None]]:
         yield reseed
 
 
+def one_at_a_time(task: Callable[P, T]) -> Callable[P, T]:
+    """For a seeded task that joblib may run in a worker's threads: torch's random state belongs to the process."""
+    lock = threading.Lock()
+
+    @wraps(task)
+    def locked(*args: P.args, **kwargs: P.kwargs) -> T:
+        with lock:
+            return task(*args, **kwargs)
+
+    return locked
+
+
 def resident(data: torch.Tensor, device: torch.device) -> torch.Tensor:
     """The data on the device if they take under a third of its free memory; else where they are."""
-    room = torch.cuda.mem_get_info(device)[0] / 3 if device.type == "cuda" else 2**30
-    return data.to(device) if data.nbytes < room else data
+    return data if device.type == "cpu" or data.nbytes > free_bytes(device) / 3 else data.to(device)

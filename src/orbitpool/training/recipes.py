@@ -11,13 +11,16 @@ from pydantic import BaseModel, Field
 from torch import nn
 
 from orbitpool.nn import paper
-from orbitpool.nn.compact import compact_trunk
+from orbitpool.nn.compact import compact_trunk, deep_trunk
 from orbitpool.nn.pretrained import PretrainedTrunk, Regions
 from orbitpool.training.augment import Jitter
-from orbitpool.training.survey import Framing, Survey
+from orbitpool.training.inputs import Framing
+from orbitpool.training.survey import Survey
 
 Effort = Literal["quick", "standard", "thorough"]
 MAX_SIZE = 1024
+# What a trunk sees from scratch, sized on 12,000 digits of 32 pixels.
+COPIES = {"quick": 130_000, "standard": 1_000_000, "thorough": 4_500_000}
 DINO, CONVNEXT, RESNET = "vit_small_patch14_dinov2.lvd142m", "convnext_atto.d2_in1k", "resnet18.a1_in1k"
 
 
@@ -27,6 +30,7 @@ class TrunkSpec(BaseModel, frozen=True):
     name: str
     size: int = Field(gt=0, le=MAX_SIZE)
     width: int = Field(default=32, gt=0, le=256)
+    deep: bool = False
     zoom: float = Field(default=1, ge=1, le=4)
     frozen: bool = False
     stages: int | None = None
@@ -37,11 +41,23 @@ class TrunkSpec(BaseModel, frozen=True):
             assert module is not None
             return copy.deepcopy(module)
         if self.name == "compact":
-            return compact_trunk(channels, self.size, self.width)
+            return (deep_trunk if self.deep else compact_trunk)(channels, self.size, self.width)
         if self.name == "paper":
             return paper.paper_trunk(channels)
-        options = self.model_dump(exclude={"width"})
+        options = self.model_dump(exclude={"width", "deep"})
         return PretrainedTrunk(channels=channels, download=download, **options)
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """How a trunk without pretrained weights trains: on one copy, then on the maximum of a few, then calmly."""
+
+    alone: float = 0.4
+    """The share of the steps on one copy."""
+    angles: int = 4
+    """The most that are pooled over after that."""
+    calm: float = 0.3
+    """What remains of the jitter at the end."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +68,7 @@ class Lesson:
     steps: int = 0
     batch: int = 32
     rate: float = 0.0
-    scratch: bool = False
+    scratch: Scratch | None = None
     finish: bool = True
     """Whether the held-out images join the trunk's training, and not only the head's."""
 
@@ -75,14 +91,16 @@ def _from_scratch(name: str, effort: Effort, data: Survey, size: int | None) -> 
     span = round(size / margin)
     if data.common_shape and data.fill == "background" and 0.8 * span <= data.side <= size:
         span = data.side  # Padding alone keeps the pixels sharp.
-    # Sized on 12,000 digits of 32 pixels; fewer images need more passes, and larger ones get fewer.
-    full = {"quick": 130_000, "standard": 1_000_000, "thorough": 3_000_000}[effort]
+    full = COPIES[effort]  # Fewer images need more passes, and larger ones get fewer.
     copies = int(min(full * (count / 12_000) ** 0.5 * 32 / max(size, 32), count * full / 1500))
     batch = 64 if copies < 40_000 else 128 if copies < 120_000 else 256
-    trunk = TrunkSpec(name=name, size=size, width=48 if effort == "thorough" else 32)
+    trunk, scratch = TrunkSpec(name=name, size=size), Scratch()
     jitter = Jitter(zoom=0.12, stretch=0.1, shift=min(0.06, data.wander), elastic=0.02, light=0.15)
+    if effort == "thorough":  # With hundreds of passes the limit is overfitting, not the number of steps.
+        trunk, scratch = TrunkSpec(name=name, size=size, width=48, deep=True), Scratch(alone=0.1, angles=8, calm=0.6)
+        jitter = replace(jitter, erase=0.11)
     strength = min(1, (copies / count / 150) ** 0.5)  # Jitter only pays once the images have been seen often.
-    lesson = Lesson(trunk, max(40, copies // batch), batch, 0.03, scratch=True)
+    lesson = Lesson(trunk, max(40, copies // batch), batch, 0.03, scratch)
     return Recipe(data.framing(size, span), [lesson], jitter.scaled(strength), max(50_000, copies // 2))
 
 

@@ -1,10 +1,8 @@
 """The steps of training on patch codes that read the images: dictionary, encoding, and trials on them."""
 
-import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import BaseModel, Field
@@ -17,12 +15,12 @@ from orbitpool.nn.patches import PatchEncoder
 from orbitpool.nn.region_starts import Start
 from orbitpool.nn.views import generated
 from orbitpool.training.code_store import CodeStore, store_codes
-from orbitpool.training.devices import seeded
 from orbitpool.training.dictionary import learn_dictionary, sample_patches
+from orbitpool.training.inputs import Framing, tensors
 from orbitpool.training.region_objective import Objective, Penalties
 from orbitpool.training.region_solvers import Solver
 from orbitpool.training.run import Run
-from orbitpool.training.survey import Framing, Survey, tensors
+from orbitpool.training.survey import Survey
 from orbitpool.transforms import TransformSet
 from orbitpool.transforms.members import Turn
 
@@ -67,10 +65,6 @@ class RegionCourse:
     memory: float | None
     run: Run
 
-    def alone(self) -> "RegionCourse":
-        """The same for a worker: silent, and without checkpoints."""
-        return replace(self, run=replace(self.run, verbose=False, checkpoints=None))
-
     def _batches(self, rows: Sequence[int] | None = None) -> Iterator[Tensor]:
         return map(self.framing, tensors(self.images, self.data.pixels, rows))
 
@@ -102,26 +96,3 @@ class RegionCourse:
         pool.regions.unprojected.data = F.interpolate(
             coarse.regions.weight.detach().cpu(), weight.shape[2:], mode="bilinear"
         )
-
-    def try_penalties(
-        self,
-        spec: PatchSpec,
-        start: Start,
-        learning: bool,
-        labels: Tensor,
-        taught: np.ndarray,
-        hidden: np.ndarray,
-        candidates: Sequence[Penalties],
-        solver: Solver,
-    ) -> list[float]:
-        """Each candidate's accuracy on one fold. The fold's dictionary and codes serve them all."""
-        with seeded(self.run.seed, self.run.device):
-            store = self.store(self.new_pool(spec, start, learning, taught.tolist()))
-            first, accuracies, rows = store.pool.regions, [], torch.from_numpy(taught)
-            for penalties in candidates:
-                store.pool.regions = copy.deepcopy(first)
-                objective = Objective([store], labels, rows, penalties)
-                solver(objective, rows, replace(self.run))
-                right = objective.averaged_scores(torch.from_numpy(hidden)).argmax(1) == labels[hidden]
-                accuracies.append(float(right.float().mean()))
-        return accuracies

@@ -23,7 +23,7 @@ def fit_on_codes(
     penalties: Penalties,
     solver: Solver,
     run: Run,
-    loss: Loss,
+    loss: Loss = "logistic",
 ) -> tuple[PooledClassifier, np.ndarray, list[float], float]:
     """The network, whether each held-out image was right before it joined, the loss curve, and the objective.
 
@@ -40,8 +40,7 @@ def fit_on_codes(
     gain = float(blend(scores[None].double().numpy(), labels[hidden].numpy(), usual=1 if loss == "logistic" else 3)[0])
     with torch.no_grad():
         weights, biases = zip(*objective.linears(), strict=True)
-        weight = torch.cat(weights, dim=1)
-        network = PooledClassifier([store.pool for store in stores], weight.shape[1], len(weight))
-        network.head.load_state_dict({"weight": gain * weight, "bias": gain * sum(biases, objective.bias)})
+        weight, bias = gain * torch.cat(weights, dim=1), gain * sum(biases, objective.bias)
+        network = PooledClassifier.with_head([store.pool for store in stores], weight, bias)
         value = objective.value(everything) if objective.extras == 1 or not curve else curve[-1]
     return network.to(run.device).eval(), right, curve, value

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from sklearn.model_selection import ParameterGrid
 from torch import Tensor, nn
 
-from orbitpool.nn import RegionPool
+from orbitpool.errors import InputError
 from orbitpool.nn.patch_pool import squash
+from orbitpool.nn.regions import learning_regions
 from orbitpool.training.code_store import CodeStore
 from orbitpool.training.dictionary import inverse_root
 
@@ -28,9 +31,20 @@ class Penalties:
     """α3"""
 
     @classmethod
-    def usual(cls, images: int, codes: int) -> "Penalties":
-        """Both weaken with more images. Smoothness is summed over the codes, so each gets a share."""
-        return cls(min(0.05, 50 / images), 0, min(0.3, 3000 / images) / max(codes, 100))
+    def usual(cls, images: int, codes: int, copies: int) -> "Penalties":
+        """Both weaken with more images. Smoothness is summed over the codes, so each gets a share.
+
+        A large dictionary overfits unless each image comes in many `copies`. Sized on CIFAR's held-out images.
+        """
+        excess = max(1, (codes / 200) ** 1.35 / copies)
+        return cls(min(0.05, 50 * excess / images), 0, min(0.3, 3000 / images) / max(codes, 100))
+
+    def combinations(self, **given: float | Sequence[float] | None) -> list["Penalties"]:
+        """Of the values given for each penalty, with this one's where None is."""
+        grid = {k: np.atleast_1d(getattr(self, k) if v is None else v).astype(float).tolist() for k, v in given.items()}
+        if not all(values and min(values) >= 0 for values in grid.values()):
+            raise InputError(f"alpha, l2 and smooth can't be negative or empty: {list(given.values())}.")
+        return [Penalties(**values) for values in ParameterGrid(grid)]
 
 
 class Conditioned(nn.Module):
@@ -113,11 +127,8 @@ class Objective(nn.Module):
 
     def penalty(self) -> Tensor:
         terms = [self.penalties.classifier / 2 * part.theta.square().sum() for part in self.parts]  # type: ignore[operator]
-        terms += [pool.penalty(self.penalties.l2, self.penalties.smooth) for pool in self.learning_regions()]
+        terms += [pool.penalty(self.penalties.l2, self.penalties.smooth) for pool in learning_regions(self)]
         return torch.stack(terms).sum()
-
-    def learning_regions(self) -> list[RegionPool]:
-        return [m for m in self.modules() if isinstance(m, RegionPool) and m.unprojected.requires_grad]
 
     def value(self, rows: Tensor) -> float:
         """The objective on `rows`; where gradients are on, they are added to the parameters'."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -26,6 +26,18 @@ def processes() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
+def own_share(count: int) -> range:
+    return range(count * rank() // processes(), count * (rank() + 1) // processes())
+
+
+def gathered(parts: list[Tensor]) -> list[Tensor]:
+    """Every process's parts, in their order."""
+    lists = [parts] * processes()
+    if len(lists) > 1:
+        dist.all_gather_object(lists, parts)
+    return [part for found in lists for part in found]
+
+
 @dataclass
 class Run:
     """A training is a fixed sequence of phases, each one call of the loop.
@@ -42,6 +54,10 @@ class Run:
     """A digest of the settings and the data: another run's checkpoints are refused."""
     phase: int = 0
     saved: float = field(default_factory=time.monotonic)
+
+    def for_worker(self, number: int = 0) -> "Run":
+        """The same for a joblib task: silent, without checkpoints, and with a seed of its own."""
+        return replace(self, seed=(self.seed + number) % 2**31, verbose=False, checkpoints=None)
 
     def _path(self) -> Path | None:
         return self.checkpoints and self.checkpoints / f"phase-{self.phase}.safetensors"

@@ -1,87 +1,20 @@
 """One look at the training images, and the framing that follows from it."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, islice
-from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import BaseModel, Field
 from torch import Tensor
 
-from orbitpool.errors import InputError
 from orbitpool.io.pixels import PixelFormat
 from orbitpool.io.sources import Images
-from orbitpool.io.spill import large_array
+from orbitpool.training.inputs import Framing, tensors
 from orbitpool.training.splits import fingerprint
 from orbitpool.transforms.framing import rescale
 from orbitpool.transforms.warps import Fill, border, positions
 
-MAX_SIZE = 8192
-Side = Annotated[int, Field(gt=0, le=MAX_SIZE)]
 SAMPLE = 512  # Images that the statistics are taken from.
-BATCH_VALUES = 2**19
-TRAINING_BYTES = 2**30  # Framed training images beyond this go to a temporary file.
-
-
-class Scaling(BaseModel, frozen=True):
-    mean: list[float]
-    deviation: list[float]
-
-    def standardise(self, images: Tensor) -> Tensor:
-        mean, deviation = images.new_tensor([self.mean, self.deviation])[..., None, None]
-        return (images - mean) / deviation
-
-
-class Framing(Scaling, frozen=True):
-    """How raw images become a network's input: standardised, then whole inside a square."""
-
-    size: Side
-    span: Side
-    """What an image's longer side is scaled to."""
-    fill: Fill
-    oblong: tuple[Side, Side] | None = None
-    """A frame to use in place of the square."""
-
-    def __call__(self, images: Tensor) -> Tensor:
-        """(batch, channel, height, width) → (batch, channel, size, size)."""
-        height, width = self.oblong or (self.span, self.span)
-        scale = min(height / images.shape[-2], width / images.shape[-1])
-        return rescale(self.standardise(images), self.oblong or self.size, scale, self.fill)
-
-
-def tensors(
-    images: Images, pixels: PixelFormat, indices: Iterable[int] | None = None, failed: dict[int, str] | None = None
-) -> Iterator[Tensor]:
-    """Batches of raw values, (batch, channel, height, width), of neighbours that have one size.
-
-    Given `failed`, an unusable image is noted there and skipped.
-    """
-
-    def conformed() -> Iterator[np.ndarray]:
-        for index in range(len(images)) if indices is None else indices:
-            try:
-                yield pixels.conform(images[index], images.name(index))
-            except InputError as error:
-                if failed is None:
-                    raise
-                failed[index] = str(error)
-
-    arrays = conformed()
-    for shape, alike in groupby(arrays, key=np.shape):
-        while batch := list(islice(alike, max(1, BATCH_VALUES // math.prod(shape)))):
-            yield torch.from_numpy(np.stack(batch)).permute(0, 3, 1, 2)
-
-
-def framed(images: Images, pixels: PixelFormat, framing: Framing) -> Tensor:
-    shape = len(images), pixels.channels, framing.size, framing.size
-    result, done = torch.from_numpy(large_array(shape, np.float16, memory=TRAINING_BYTES)), 0
-    for batch in tensors(images, pixels):
-        result[done : done + len(batch)] = framing(batch).clamp(-6e4, 6e4)
-        done += len(batch)
-    return result
 
 
 @dataclass(frozen=True)

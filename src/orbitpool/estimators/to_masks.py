@@ -1,8 +1,8 @@
-"""Predictions for files, written to files. Each function returns the messages of the inputs that failed."""
+"""A segmenter's masks, written to a folder."""
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from scipy import ndimage
 
 from orbitpool.errors import InputError
-from orbitpool.estimators.classifying import FramedEstimator, ImageClassifier
 from orbitpool.estimators.jobs import Rows, job
 from orbitpool.estimators.segmenter import TIPoolSegmenter, most_likely
 from orbitpool.io import large
@@ -18,51 +17,6 @@ from orbitpool.io.atomic import PathLike
 from orbitpool.io.images import FITS, TIFF
 from orbitpool.io.tables import write_table
 from orbitpool.io.writing import fits_png, stored, write_mask, write_probabilities
-
-PIECE = 256
-
-
-def _table(
-    model: FramedEstimator,
-    X: Any,
-    output: PathLike,
-    header: list[str],
-    row: Callable[[np.ndarray], list[Any]],
-    function: Any,
-    resume: bool,
-) -> list[str]:
-    images = model._images(X)
-
-    def work(indices: range, failed: dict[int, str]) -> Rows:
-        values = model._apply(images, function, indices, failed)
-        good = (index for index in indices if index not in failed)
-        return [[images.name(index), *row(found)] for index, found in zip(good, values, strict=True)]
-
-    with job(model, images, work, Path(output), size=PIECE, resume=resume, options=header[:2]) as result:
-        if result is None:
-            return []
-        rows, failures = result
-        if (first := next(rows, None)) is not None:  # With nothing to write, an earlier file stays.
-            write_table(output, ["file", *header], (line for part in ([first], rows) for line in part))
-    return failures
-
-
-def predict_to_csv(model: ImageClassifier, X: Any, output: PathLike, *, resume: bool = False) -> list[str]:
-    """Write `file`, `label`, `confidence` and one `p_<class>` column a class."""
-    names = [str(name) for name in model.classes_]
-
-    def row(probabilities: np.ndarray) -> list[Any]:
-        return [names[probabilities.argmax()], float(probabilities.max()), *probabilities.tolist()]
-
-    return _table(
-        model, X, output, ["label", "confidence", *(f"p_{name}" for name in names)], row, model._probabilities, resume
-    )
-
-
-def embed_to_csv(model: ImageClassifier, X: Any, output: PathLike, *, resume: bool = False) -> list[str]:
-    """Write `file` and the invariant features `f0`, `f1`, ..."""
-    header = [f"f{index}" for index in range(model.fitted_.features)]
-    return _table(model, X, output, header, np.ndarray.tolist, model.network_.features, resume)
 
 
 def mask_paths(model: TIPoolSegmenter, paths: Sequence[PathLike], folder: PathLike) -> list[Path]:
@@ -128,7 +82,10 @@ def segment_to_folder(
     objects: bool = False,
     resume: bool = False,
 ) -> list[str]:
-    """Write each image's mask; on request also `<stem>_probabilities.tif`, and one `objects.csv`."""
+    """Write each image's mask; on request also `<stem>_probabilities.tif`, and one `objects.csv`.
+
+    Returns the messages of the inputs that failed.
+    """
     images, outputs, style = model._images(paths), mask_paths(model, paths, folder), model.fitted_.masks
     # The first class is the background, unless another covered more of the fully labelled training masks.
     first = int(np.argmax(model.fitted_.counts) == 0 or style.unlabelled is not None)

@@ -1,0 +1,34 @@
+"""Every feature through the module, the estimator and the command, on inputs that nothing was tuned to.
+
+Each is timed beside the obvious way to get the same thing. For a processor without bfloat16 or AVX-512, run it with
+ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+f16c
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import sweep_estimators
+import sweep_modules
+
+# Images, their side, channels and classes.
+CASES = {
+    "3 images": (3, 40, 3, 2),
+    "512 pixels": (24, 512, 3, 3),
+    "7 channels": (96, 56, 7, 4),
+    "200 classes": (600, 24, 3, 200),
+}
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("--cases", nargs="+", default=list(CASES), choices=list(CASES))
+parser.add_argument("--parts", nargs="+", default=["modules", *sweep_estimators.PARTS])
+args = parser.parse_args()
+for case in args.cases:
+    for part in args.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            if part == "modules":
+                results = sweep_modules.compare(*CASES[case])
+            else:
+                results = sweep_estimators.PARTS[part](sweep_estimators.Case(Path(folder), *CASES[case]))
+            for job, seconds in results:
+                (_, ours), (name, other) = seconds.items()
+                print(f"{case:12} {job:34} {ours:9.4f} s {other / ours:6.2f}× {name}", flush=True)
