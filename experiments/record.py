@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 from timing import plain_epoch, timed
 
 EFFORTS = {"full": ["quick", "standard", "thorough"], "short": ["quick", "standard", "thorough"], "smoke": ["quick"]}
-PEER_EPOCHS = {"full": [1, 4, 16, 64, 256], "short": [1, 4, 16], "smoke": [1]}
+PEER_EPOCHS = {"full": [1, 4, 24, 150, 1000], "short": [1, 4, 24], "smoke": [1]}
 
 
 def ours(args, training, test, effort):

@@ -6,7 +6,7 @@ Both run the paper's L-BFGS until the objective stops falling.
 from regions_recipe import Cifar, region_options
 from study import print_table
 
-SCHEDULES = {"full": (800, 50_000, 3000), "short": (400, 5000, 3000), "smoke": (48, 120, 4)}  # Codes, images, limit.
+SCHEDULES = {"full": (800, 50_000, 3000), "short": (200, 2000, 3000), "smoke": (48, 120, 4)}  # Codes, images, limit.
 
 
 def main(arguments=None):

@@ -1,7 +1,7 @@
 """The regions paper's pipeline: four pooling units, no root, no augmentation, and its ways of pooling."""
 
 from public_sets import cifar
-from study import Study, options
+from study import Study, options, print_table
 
 import orbitpool as op
 
@@ -15,7 +15,7 @@ POOLINGS = {
 }
 SOLVERS = {
     "full": {"solver": "lbfgs", "max_iter": 3000, "alpha": [0.001, 0.01, 0.1]},
-    "short": {"max_iter": 1000},
+    "short": {"max_iter": 1000, "cv": 3},
     "smoke": {"max_iter": 4, "cv": 2},
 }
 LARGEST = {"full": 1600, "short": 1600, "smoke": 48}
@@ -46,6 +46,13 @@ class Cifar:
     def accuracy(self, codes, pooling="learned", **changes):
         name = _name(codes, pooling, changes)
         return self.study.once(name, lambda: self.fitted(codes, pooling, **changes).score(*self.test))
+
+
+def print_beside(paper, args, classes):
+    """Each of the paper's poolings with the largest dictionary."""
+    data = Cifar(args, classes, args.data)
+    rows = [(pooling, theirs, data.accuracy(LARGEST[args.schedule], pooling)) for pooling, theirs in paper.items()]
+    print_table(["", "The paper's accuracy", "Ours"], rows)
 
 
 def _name(codes, pooling, changes):

@@ -8,7 +8,7 @@ from ti_recipe import digits_error
 
 import orbitpool as op
 
-SCHEDULES = {"full": (360, "thorough"), "short": (2, "standard"), "smoke": (1, "quick")}
+SCHEDULES = {"full": (360, "thorough"), "short": (1, "standard"), "smoke": (1, "quick")}
 
 
 def main(arguments=None):

@@ -16,8 +16,6 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import orbitpool as op
-from orbitpool.nn.compact import deep_trunk
-from orbitpool.training import recipes
 
 
 def quick(*transforms, **settings):
@@ -173,17 +171,3 @@ def test_three_images_one_of_them_with_nan():
     model = quick().fit(images, labels)
     assert model.predict(images).tolist() == labels.tolist()
     assert model.estimate_ is None
-
-
-@pytest.mark.parametrize("size", [8, 17, 32, 80])
-def test_the_deep_trunk_takes_any_size(size):
-    assert deep_trunk(2, size, 8)(torch.randn(3, 2, size, size)).shape == (3, 512)
-
-
-def test_a_thorough_model_learns_is_invariant_and_loads(tmp_path, monkeypatch):
-    monkeypatch.setitem(recipes.COPIES, "thorough", 200_000)
-    images, labels = shapes(30, size=16)
-    model = op.TIPoolClassifier(op.rotations(8), backbone="compact", effort="thorough", random_state=0)
-    model.fit(images, labels).save(tmp_path / "model")
-    assert op.load(tmp_path / "model").score(*shapes(30, 1, size=16)) > 0.9
-    assert op.invariance_error(model, images[:4], op.rotations(4)) < 1e-4

@@ -1,6 +1,7 @@
 """`orbitpool train`."""
 
 import shutil
+from collections import Counter
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,6 +30,19 @@ class Regions(StrEnum):
 def _refuse_unused(kind: str, given: dict[str, Any]) -> None:
     if unused := [option for option, value in given.items() if value]:
         raise InputError(f"{unused[0]} doesn't apply to {kind}.")
+
+
+def _class_sizes(labels: Any) -> str:
+    sizes = sorted(Counter(labels.tolist()).items())
+    return f"{len(labels)} images in {len(sizes)} classes:\n" + table([(f"  {name}", size) for name, size in sizes])
+
+
+def _mask_shares(model: Any) -> str:
+    counts = model.fitted_.counts
+    shares = [
+        (value, f"{count / sum(counts):.1%}") for value, count in zip(model.classes_.tolist(), counts, strict=True)
+    ]
+    return table([("mask value", "pixels"), *shares])
 
 
 def train(
@@ -66,8 +80,6 @@ def train(
     o.check_output(output, force, data)
     if not data.exists():
         raise InputError(f"Can't read {data}: there is no such file or folder.")
-    import numpy as np
-
     import orbitpool as op
     from orbitpool.training.run import processes, rank
 
@@ -101,14 +113,7 @@ def train(
         model = op.TIPoolClassifier(backbone=backbone, effort=effort.value, **settings)
 
     images, labels, groups = o.labelled(model, data, masks, "train", each_slice)
-    if masks is None:
-        names, counts = np.unique(labels, return_counts=True)
-        show(
-            f"{len(labels)} images in {len(names)} classes:\n"
-            + table([(f"  {n}", c) for n, c in zip(names, counts, strict=True)])
-        )
-    else:
-        show(f"{len(images)} images with masks")
+    show(_class_sizes(labels) if masks is None else f"{len(images)} images with masks")
     tell(f"Pooling over {transforms}: {len(transforms)} copies of each image")
     checkpoints = output.with_name(f".{output.name}.checkpoints")
     if checkpoints.exists() and not resume:
@@ -123,17 +128,7 @@ def train(
             model.save(output)
             shutil.rmtree(checkpoints, ignore_errors=True)
     if masks is None:
-        show(
-            f"Held-out accuracy: {model.estimate_ or 'not measured, since there are too few images or groups to spare'}"
-        )
+        show(f"Held-out accuracy: {model.estimate_ or 'not measured, with too few images or groups to spare'}")
     else:
-        shares = np.array(model.fitted_.counts) / sum(model.fitted_.counts)
-        show(
-            table(
-                [
-                    ("mask value", "pixels"),
-                    *((value, f"{share:.1%}") for value, share in zip(model.classes_.tolist(), shares, strict=True)),
-                ]
-            )
-        )
+        show(_mask_shares(model))
     show(f"Wrote {output}")

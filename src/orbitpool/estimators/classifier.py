@@ -14,6 +14,7 @@ from orbitpool.estimators.classifying import Estimate, FittedClassifier, ImageCl
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.sources import Projection
 from orbitpool.nn import TIPool
+from orbitpool.nn.compact import SteerablePool, suits_steering
 from orbitpool.nn.models import PooledClassifier
 from orbitpool.nn.pretrained import Regions
 from orbitpool.training.checks import check_transforms
@@ -101,8 +102,13 @@ class TIPoolClassifier(ImageClassifier):
 
     def _pools(self, trunks: list[TrunkSpec], framing: Framing, *, download: bool) -> list[TIPool]:
         module = self.backbone if isinstance(self.backbone, nn.Module) else None
-        built = [trunk.build(len(framing.mean), module, download=download) for trunk in trunks]
-        return [TIPool(trunk, default_transforms(self.transforms), fill=framing.fill) for trunk in built]
+        transforms = default_transforms(self.transforms)
+        return [
+            (SteerablePool if trunk.fields else TIPool)(
+                trunk.build(len(framing.mean), module, download=download), transforms, fill=framing.fill
+            )
+            for trunk in trunks
+        ]
 
     def _network(self) -> nn.Module:
         fitted = self.fitted_
@@ -132,7 +138,15 @@ class TIPoolClassifier(ImageClassifier):
         data = survey(images)
         bundle = bundles(data.fingerprints, groups)
         name = self.backbone if isinstance(self.backbone, str) else "module"
-        plan = recipe(name, self.effort, data, size=self.image_size, finetune=self.finetune, regions=self.regions)
+        plan = recipe(
+            name,
+            self.effort,
+            data,
+            size=self.image_size,
+            finetune=self.finetune,
+            regions=self.regions,
+            steerable=suits_steering(transforms),
+        )
         trunks = [lesson.trunk for lesson in plan.lessons]
         with self._run(checkpoints, data.fingerprints, labels, bundle) as run:
             pools = self._pools(trunks, plan.framing, download=True)

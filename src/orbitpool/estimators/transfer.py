@@ -57,12 +57,12 @@ def transfer_regions(
     labels, classes = model._encode(y, len(images))
     data = replace(survey(images), pixels=first.fitted_.pixels)
     parts = [part for source in sources for part in source.fitted_.parts]
-    usual = Penalties.usual(len(images), sum(part.codes for part in parts), len(first._sets()[1])).classifier * (
-        10 if classifier == "svm" else 1
-    )
-    penalties, solver = Penalties(usual if alpha is None else alpha, 0, 0), Solver(model.solver, model.max_iter)
+    transforms, augment = model._sets()
+    if alpha is None:
+        usual = Penalties.usual(len(images), sum(part.codes for part in parts), len(augment))
+        alpha = usual.classifier * (10 if classifier == "svm" else 1)
+    penalties, solver = Penalties(alpha, 0, 0), Solver(model.solver, model.max_iter)
     with model._run(None) as run:
-        transforms, augment = model._sets()
         course = RegionCourse(images, data, framing, transforms, augment, model.memory, run)
         pools = [copy.deepcopy(pool).requires_grad_(False) for source in sources for pool in source.network_.pools]
         held = torch.from_numpy(hold_out(labels, bundles(data.fingerprints, groups), np.random.default_rng(run.seed)))

@@ -14,6 +14,11 @@ from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.export.onnx import OPSET, example_images, expected_output, input_size, takes_any_size, to_onnx
 from orbitpool.io.atomic import PathLike, replacing
 
+PAPER = {
+    "text": "Laptev, Savinov, Buhmann and Pollefeys, TI-pooling, CVPR 2016",
+    "url": "https://arxiv.org/abs/1604.06318",
+}
+
 
 def _npy(array: np.ndarray) -> bytes:
     np.save(buffer := io.BytesIO(), array)
@@ -50,6 +55,7 @@ def export_bioimageio(model: TIPoolSegmenter, path: PathLike) -> float:
 
     sizes: list[dict[str, Any]] = [{"size": {"min": side, "step": pool.stride} if free else side} for side in size]
     same = [{"size": {"tensor_id": "images", "axis_id": axis}} | ({"halo": pool.halo} if free else {}) for axis in "yx"]
+    channels = [f"channel{k}" for k in model.channels or range(example.shape[1])]
     description = {
         "format_version": "0.5.4",
         "type": "model",
@@ -57,23 +63,13 @@ def export_bioimageio(model: TIPoolSegmenter, path: PathLike) -> float:
         "description": summary[:1000],
         "documentation": "README.md",
         "tags": ["segmentation", "unet", "onnx", "2d"],
-        "cite": [
-            {
-                "text": "Laptev, Savinov, Buhmann and Pollefeys, TI-pooling, CVPR 2016",
-                "url": "https://arxiv.org/abs/1604.06318",
-            }
-        ],
-        "inputs": [
-            tensor(
-                "images", "test_input.npy", [f"channel{k}" for k in model.channels or range(example.shape[1])], sizes
-            )
-        ],
+        "cite": [PAPER],
+        "inputs": [tensor("images", "test_input.npy", channels, sizes)],
         "outputs": [tensor("probabilities", "test_output.npy", [f"class{k}" for k in range(len(classes))], same)],
         "weights": {"onnx": described("weights.onnx") | {"opset_version": OPSET}},
     }
+    files["rdf.yaml"] = json.dumps(description, indent=2).encode()  # JSON is YAML.
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as package:
-        for name, contents in (
-            files | {"rdf.yaml": json.dumps(description, indent=2).encode()}
-        ).items():  # JSON is YAML.
+        for name, contents in files.items():
             package.writestr(name, contents)
     return difference

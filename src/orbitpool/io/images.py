@@ -22,10 +22,8 @@ def _read_pillow(path: Path) -> Picture:
         check_size((frames, image.height, image.width, len(image.getbands())), frames)
         palette, alpha = None, image.mode in ("RGBA", "LA")
         if frames > 1:
-            pixels, alpha = (
-                np.stack([np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(image)]),
-                False,
-            )
+            pixels = np.stack([np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(image)])
+            alpha = False
         elif image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
             from imagecodecs import png_decode
 

@@ -69,11 +69,7 @@ class LargeImage(ExitStack):
 
     def read(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
         """(height, width, channel)"""
-        place = (
-            dict(zip(self.stack, np.unravel_index(plane, tuple(self.stack.values())), strict=True))
-            if self.stack
-            else {}
-        )
+        place = dict(zip(self.stack, np.unravel_index(plane, tuple(self.stack.values()) or 1), strict=False))
         index = tuple(
             int(place[k]) if k in place else {"Y": rows, "X": columns}.get(a, slice(None))
             for k, a in enumerate(self.axes)

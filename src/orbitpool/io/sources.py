@@ -84,9 +84,8 @@ class Images:
     def name(self, index: int) -> str:
         number, plane = self._place(index)
         item = self.items[number]
-        return (os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {number}") + f"[{plane}]" * (
-            plane is not None
-        )
+        name = os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {number}"
+        return name if plane is None else f"{name}[{plane}]"
 
     def picture(self, index: int) -> Picture:
         number, plane = self._place(index)

@@ -94,9 +94,8 @@ def cell_corners(
     corners = [
         np.add.outer(np.array(ys) * width, across).ravel()[by_cell] for ys, by_cell in zip(rows, order, strict=True)
     ]
-    return np.concatenate(corners) * channels, np.cumsum(
-        [0, *np.outer(list(map(len, rows)), list(map(len, columns))).ravel()]
-    )
+    sizes = np.outer(list(map(len, rows)), list(map(len, columns)))
+    return np.concatenate(corners) * channels, np.cumsum([0, *sizes.ravel()])
 
 
 def _padded(matrix: Tensor, multiple: int) -> Tensor:

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from orbitpool.kernels.ops import DIRECT, conv_pool, linear_max
+from orbitpool.nn.steerable import SteerableConv
 
 FUSED_WORK = 5e7  # Multiply-adds below which preparing a convolution costs more than it saves.
 FUSED_ROWS = 96  # With fewer rows, repacking the linear layer's weights costs more than fusing saves.
@@ -135,7 +136,8 @@ def run(layers: list[nn.Module], x: Tensor, channels_last: bool = False) -> Tens
     layout = torch.channels_last if channels_last else torch.contiguous_format
     while layers:
         layer, *layers = layers
-        if type(layer) is nn.Conv2d and _unwatched(layer) and layer.padding_mode == "zeros" and x.ndim == 4:
+        known = isinstance(layer, nn.Conv2d) and type(layer) in (nn.Conv2d, SteerableConv) and _unwatched(layer)
+        if known and layer.padding_mode == "zeros" and x.ndim == 4:
             x, layers = _convolve(layer, layers, x)
             continue
         foreign = layer._modules or not type(layer).__module__.startswith(("torch.nn.", "orbitpool."))

@@ -1,6 +1,7 @@
 """Both papers together: copy → patch codes → regions → maximum over Φ."""
 
 import math
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -43,9 +44,8 @@ def region_sums(weight: Tensor, blocks: Tensor, rows: Tensor, views: Tensor, tab
     if blocks.is_cpu and weight.dtype == torch.float32 and eager():
         from orbitpool.kernels.region_sums import RegionSums
 
-        pooled = RegionSums.apply(blocked.cpu(), blocks.contiguous(), rows.cpu(), views.cpu(), table.cpu(), root).to(
-            weight.device
-        )
+        pooled = RegionSums.apply(blocked.cpu(), blocks.contiguous(), rows.cpu(), views.cpu(), table.cpu(), root)
+        pooled = pooled.to(weight.device)
     else:
         codes = blocks.transpose(1, 2)[rows[:, None, None], table[views]].to(weight.dtype)
         pooled = squash(torch.einsum("itcbw,btcrw->irtbw", codes, blocked), root)
@@ -79,7 +79,7 @@ class PatchPool(nn.Module):
         self.group, self.root, self.fill = group, root, fill
         spans = encoder.spans(size)
         lengths = {len(span) * encoder.stride for span in spans}
-        even = len(lengths) == 1 and all(a.stop == b.start for a, b in zip(spans, spans[1:], strict=False))  # noqa: RUF007
+        even = len(lengths) == 1 and all(a.stop == b.start for a, b in pairwise(spans))
         # Φ's member comes first, so that the maximum is invariant whatever is done after it.
         members = [extra.after(member) for extra in augment for member in transforms]
         encoded, sources, table = plan_views(members, group, len(spans), min(lengths) if even else None)
@@ -111,19 +111,12 @@ class PatchPool(nn.Module):
     def _features(self, images: Tensor) -> Tensor:
         blocks, count = to_blocks(self.encode(images), len(self.group)), len(self.augment)
         pairs = torch.arange(images.shape[0] * count, device=images.device)
-        return (
-            self.pooled(blocks, pairs // count, pairs % count, self.regions.weight)
-            .unflatten(0, (-1, count))
-            .mean(1)
-            .flatten(1)
-        )
+        pooled = self.pooled(blocks, pairs // count, pairs % count, self.regions.weight)
+        return pooled.unflatten(0, (-1, count)).mean(1).flatten(1)
 
     def images_at_once(self) -> int:
-        return math.ceil(
-            CODE_VALUES
-            * (1 if self.table.is_cpu else 32)
-            / (len(self.encoded) * self.table.shape[2] * len(self.encoder.centroids))
-        )
+        each = len(self.encoded) * self.table.shape[2] * len(self.encoder.centroids)
+        return math.ceil(CODE_VALUES * (1 if self.table.is_cpu else 32) / each)
 
     def forward(self, images: Tensor) -> Tensor:
         if not eager():

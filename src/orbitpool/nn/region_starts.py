@@ -9,14 +9,14 @@ from torch import Tensor
 Start = Literal["quadrants", "grid", "pyramid", "random", "global", "rings"] | tuple[int, int]
 
 
-def coverage(parts: int, length: int) -> Tensor:
+def _coverage(parts: int, length: int) -> Tensor:
     """(part, position): how much of each position lies in each of `parts` equal spans."""
     edges, starts = torch.arange(parts + 1.0)[:, None] * length / parts, torch.arange(float(length))
     return (torch.minimum(edges[1:], starts + 1) - torch.maximum(edges[:-1], starts)).clamp(min=0)
 
 
 def _cells(rows: int, columns: int, height: int, width: int) -> Tensor:
-    return torch.einsum("ry,cx->rcyx", coverage(rows, height), coverage(columns, width)).flatten(0, 1)
+    return torch.einsum("ry,cx->rcyx", _coverage(rows, height), _coverage(columns, width)).flatten(0, 1)
 
 
 def _rings(count: int, height: int, width: int) -> Tensor:

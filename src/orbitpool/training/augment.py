@@ -9,7 +9,7 @@ from torch import Tensor
 
 from orbitpool.transforms import TransformSet
 from orbitpool.transforms.members import Custom, Warp
-from orbitpool.transforms.warps import Fill, apply_steps, border, positions, resample
+from orbitpool.transforms.warps import Fill, apply_steps, positions, resample
 
 
 def uniform(reach: float, *shape: int, like: Tensor) -> Tensor:
@@ -34,8 +34,6 @@ class Jitter:
     shift: float = 0.0
     elastic: float = 0.0
     light: float = 0.0
-    erase: float = 0.0
-    """The radius of a disc that is blanked out."""
     focus: float = 0.6
 
     def scaled(self, factor: float) -> "Jitter":
@@ -90,13 +88,6 @@ class Augmenter:
         gain = gain + uniform(jitter.light / 3, count, channels, 1, 1, like=images)
         return torch.addcmul(offset, images, gain.exp())
 
-    def _erased(self, images: Tensor) -> Tensor:
-        size = images.shape[-1]
-        x, y = positions(size, size, images.dtype, images.device)
-        right, down = uniform(0.3 * size, 2, len(images), 1, 1, 1, like=images)
-        kept = (x - right).square() + (y - down).square() >= (self.jitter.erase * size) ** 2
-        return images.where(kept, border(images).mean(-1)[..., None, None])
-
     def __call__(self, images: Tensor) -> Tensor:
         """Square, standardised images in; the same shape out."""
         size, drawn = images.shape[-1], self.draw(len(images))
@@ -104,4 +95,4 @@ class Augmenter:
         for index, steps in enumerate(self.customs):
             if steps and (chosen := drawn == index).any():
                 images[chosen] = apply_steps(images[chosen], steps, self.fill)
-        return self.relight(self._erased(images) if self.jitter.erase else images)
+        return self.relight(images)

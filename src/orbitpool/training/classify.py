@@ -50,7 +50,7 @@ def _train_trunk(
     if lesson.steps:
         width = course.features(pool, rows.taught[:1], title).shape[1]
         nn.init.zeros_((linear := nn.Linear(width, classes)).weight)
-        tutor = nn.Sequential(nn.BatchNorm1d(width, affine=bool(lesson.scratch)), nn.Dropout(0.1), linear)
+        tutor = nn.Sequential(nn.BatchNorm1d(width, affine=lesson.scratch), nn.Dropout(0.1), linear)
         curve += course.teach(lesson, pool, tutor.to(course.run.device), rows.taught, 1 - FINISH * again, not again)
     pooled = torch.cat([rows.trial, rows.hidden, *[rows.final] * (not again)]).unique()
     features, scores = course.features(pool, pooled, title), torch.zeros(0, classes)

@@ -18,7 +18,7 @@ from orbitpool.training.run import Run, gathered, own_share
 from orbitpool.transforms import TransformSet, rotations
 from orbitpool.transforms.framing import rescale
 
-CALM = 0.4  # The share of a last phase's steps that has less jitter.
+ALONE, CALM = 0.4, 0.4  # From scratch: the shares of the steps on one copy, and at the end under little jitter.
 
 
 def _evened(rows: Tensor, labels: Tensor) -> Tensor:
@@ -73,10 +73,8 @@ class Course:
 
         return Stage(steps, lambda step: (augment(self._batch(order[step])), targets[step]), loss)
 
-    def _few(self, pool: TIPool, angles: int) -> TIPool:
-        """Pools over so many of Φ's angles, or its exact turns. After a random member they make a random coset."""
-        if set(rotations(angles)) <= set(self.transforms):
-            return TIPool(pool.trunk, rotations(angles), fill=pool.fill)
+    def _few(self, pool: TIPool) -> TIPool:
+        """Pools over Φ's exact turns. After a random member they make a random coset of Φ."""
         exact = self.transforms.symmetries
         turns = [member for member in exact if not member.turn.mirror]
         return TIPool(pool.trunk, TransformSet(turns) if len(turns) > 1 else exact, fill=pool.fill)
@@ -87,10 +85,10 @@ class Course:
         """Train on one random copy of each image, which is cheapest; from scratch, go on with a pooled few."""
         steps, first = max(1, round(lesson.steps * share)), not last or share == 1
         rate, single = lesson.rate * (1 if first else 0.25), TIPool(pool.trunk, rotations(1), fill=pool.fill)
-        if scratch := lesson.scratch:
-            few = self._few(pool, scratch.angles)
-            alone, calm = int(steps * scratch.alone) * first, int(steps * CALM) * last
-            plan = [(single, alone, 1), (few, steps - alone - calm, 1), (few, calm, scratch.calm)]
+        if lesson.scratch:
+            few = single if lesson.trunk.fields else self._few(pool)  # A steerable trunk pools over angles itself.
+            alone, calm = int(steps * ALONE) * first, int(steps * CALM) * last
+            plan = [(single, alone, 1), (few, steps - alone - calm, 1), (few, calm, 0.3)]
             optimisers = muon_and_adam(pool.trunk, tutor, rate=rate, decay=0.03)
         else:
             plan, optimisers = [(single, steps, 1)], _fine_tuners(pool, tutor, rate, 1e-3 if first else 3e-4)

@@ -5,13 +5,13 @@ Work follows from the effort and the data's size, never from the clock, so that 
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 from torch import nn
 
 from orbitpool.nn import paper
-from orbitpool.nn.compact import compact_trunk, deep_trunk
+from orbitpool.nn.compact import compact_trunk, steerable_trunk
 from orbitpool.nn.pretrained import PretrainedTrunk, Regions
 from orbitpool.training.augment import Jitter
 from orbitpool.training.inputs import Framing
@@ -19,8 +19,10 @@ from orbitpool.training.survey import Survey
 
 Effort = Literal["quick", "standard", "thorough"]
 MAX_SIZE = 1024
-# What a trunk sees from scratch, sized on 12,000 digits of 32 pixels.
-COPIES = {"quick": 130_000, "standard": 1_000_000, "thorough": 4_500_000}
+# Copies that a trunk sees from scratch, sized on 12,000 digits of 32 pixels; and a steerable trunk's fields.
+PLAIN = {"quick": 130_000, "standard": 1_000_000, "thorough": 3_000_000}
+STEERED = {"quick": 72_000, "standard": 220_000, "thorough": 640_000}
+FIELDS = {"quick": [4, 8, 12, 24], "standard": [8, 12, 12, 32], "thorough": [8, 16, 16, 32]}
 DINO, CONVNEXT, RESNET = "vit_small_patch14_dinov2.lvd142m", "convnext_atto.d2_in1k", "resnet18.a1_in1k"
 
 
@@ -30,7 +32,8 @@ class TrunkSpec(BaseModel, frozen=True):
     name: str
     size: int = Field(gt=0, le=MAX_SIZE)
     width: int = Field(default=32, gt=0, le=256)
-    deep: bool = False
+    fields: list[Annotated[int, Field(gt=0, le=64)]] | None = None
+    """Makes `compact` steerable."""
     zoom: float = Field(default=1, ge=1, le=4)
     frozen: bool = False
     stages: int | None = None
@@ -40,24 +43,14 @@ class TrunkSpec(BaseModel, frozen=True):
         if self.name == "module":
             assert module is not None
             return copy.deepcopy(module)
+        if self.fields:
+            return steerable_trunk(channels, self.size, self.fields)
         if self.name == "compact":
-            return (deep_trunk if self.deep else compact_trunk)(channels, self.size, self.width)
+            return compact_trunk(channels, self.size, self.width)
         if self.name == "paper":
             return paper.paper_trunk(channels)
-        options = self.model_dump(exclude={"width", "deep"})
+        options = self.model_dump(exclude={"width", "fields"})
         return PretrainedTrunk(channels=channels, download=download, **options)
-
-
-@dataclass(frozen=True)
-class Scratch:
-    """How a trunk without pretrained weights trains: on one copy, then on the maximum of a few, then calmly."""
-
-    alone: float = 0.4
-    """The share of the steps on one copy."""
-    angles: int = 4
-    """The most that are pooled over after that."""
-    calm: float = 0.3
-    """What remains of the jitter at the end."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +61,7 @@ class Lesson:
     steps: int = 0
     batch: int = 32
     rate: float = 0.0
-    scratch: Scratch | None = None
+    scratch: bool = False
     finish: bool = True
     """Whether the held-out images join the trunk's training, and not only the head's."""
 
@@ -82,7 +75,7 @@ class Recipe:
     """The head is fitted on as many images as give this many copies under Φ."""
 
 
-def _from_scratch(name: str, effort: Effort, data: Survey, size: int | None) -> Recipe:
+def _from_scratch(name: str, effort: Effort, data: Survey, size: int | None, steerable: bool) -> Recipe:
     count, margin = len(data.shapes), min(max(data.reach, 1), 2**0.5)  # Room for objects to turn in.
     if name == "paper":
         size = paper.SIZE
@@ -91,17 +84,18 @@ def _from_scratch(name: str, effort: Effort, data: Survey, size: int | None) -> 
     span = round(size / margin)
     if data.common_shape and data.fill == "background" and 0.8 * span <= data.side <= size:
         span = data.side  # Padding alone keeps the pixels sharp.
-    full = COPIES[effort]  # Fewer images need more passes, and larger ones get fewer.
-    copies = int(min(full * (count / 12_000) ** 0.5 * 32 / max(size, 32), count * full / 1500))
-    batch = 64 if copies < 40_000 else 128 if copies < 120_000 else 256
-    trunk, scratch = TrunkSpec(name=name, size=size), Scratch()
+    full = (STEERED if steerable else PLAIN)[effort]  # Fewer images need more passes, and larger ones get fewer.
+    copies = int(min(full * (count / 12_000) ** 0.5 * 32 / max(size, 32), count * PLAIN[effort] / 1500))
     jitter = Jitter(zoom=0.12, stretch=0.1, shift=min(0.06, data.wander), elastic=0.02, light=0.15)
-    if effort == "thorough":  # With hundreds of passes the limit is overfitting, not the number of steps.
-        trunk, scratch = TrunkSpec(name=name, size=size, width=48, deep=True), Scratch(alone=0.1, angles=8, calm=0.6)
-        jitter = replace(jitter, erase=0.11)
     strength = min(1, (copies / count / 150) ** 0.5)  # Jitter only pays once the images have been seen often.
-    lesson = Lesson(trunk, max(40, copies // batch), batch, 0.03, scratch)
-    return Recipe(data.framing(size, span), [lesson], jitter.scaled(strength), max(50_000, copies // 2))
+    if steerable:
+        trunk, batch = TrunkSpec(name=name, size=size, fields=FIELDS[effort]), 32 if copies < 30_000 else 64
+        strength, head_copies = min(strength, 0.4), copies
+    else:
+        trunk = TrunkSpec(name=name, size=size, width=48 if effort == "thorough" else 32)
+        batch, head_copies = 64 if copies < 40_000 else 128 if copies < 120_000 else 256, copies // 2
+    lesson = Lesson(trunk, max(40, copies // batch), batch, 0.03, scratch=True)
+    return Recipe(data.framing(size, span), [lesson], jitter.scaled(strength), max(50_000, head_copies))
 
 
 def _auto(effort: Effort, data: Survey, regions: Regions) -> list[Lesson]:
@@ -135,10 +129,10 @@ def _auto(effort: Effort, data: Survey, regions: Regions) -> list[Lesson]:
 
 
 def recipe(
-    backbone: str, effort: Effort, data: Survey, *, size: int | None, finetune: bool, regions: Regions
+    backbone: str, effort: Effort, data: Survey, *, size: int | None, finetune: bool, regions: Regions, steerable: bool
 ) -> Recipe:
     if backbone in ("compact", "paper"):
-        return _from_scratch(backbone, effort, data, size)
+        return _from_scratch(backbone, effort, data, size, steerable and backbone == "compact")
     steps = int({"quick": 150, "standard": 500, "thorough": 1500}[effort] * max(0.25, (len(data.shapes) / 1000) ** 0.5))
     if backbone == "auto":
         lessons = _auto(effort, data, regions)

@@ -102,12 +102,8 @@ class Objective(nn.Module):
         classes, device = int(labels.max()) + 1, stores[0].scale.device
         self.parts = nn.ModuleList(Conditioned(store, rows, classes) for store in stores)
         self.bias = nn.Parameter(torch.zeros(classes, device=device))
-        self.labels, self.penalties, self.loss, self.extras = (
-            labels.to(device),
-            penalties,
-            loss,
-            len(stores[0].pool.augment),
-        )
+        self.labels, self.penalties, self.loss = labels.to(device), penalties, loss
+        self.extras = len(stores[0].pool.augment)
         counts = labels[rows].bincount(minlength=classes).clamp(min=1)
         self.weights = (len(rows) / classes / counts).to(device)  # Every class counts the same.
 

@@ -1,0 +1,72 @@
+"""Layers that compute each filter at eight angles in one pass (after Weiler, Hamprecht and Storath, 2018).
+
+Channels are ordered (angle, field). A quarter turn of the image turns every map and moves it two angles on.
+"""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+ANGLES = 8
+
+
+def _basis(size: int) -> Tensor:
+    """(angle, function, pixel): soft rings times low angular frequencies, which the grid can hold at any angle."""
+    offsets = torch.arange(size, dtype=torch.float64) - size // 2
+    radius, direction = torch.hypot(offsets[:, None], offsets), torch.atan2(-offsets[:, None], offsets)
+    direction = direction - torch.arange(ANGLES)[:, None, None].double() * (2 * math.pi / ANGLES)
+    functions = [(radius == 0).expand_as(direction).double()]
+    for ring in range(1, size // 2 + 1):
+        profile = (-((radius - ring) / (0.4 if ring == size // 2 > 1 else 0.6)).square() / 2).exp() * (radius > 0)
+        functions.append(profile.expand_as(direction))
+        functions += [profile * wave(k * direction) for k in range(1, ring + 2) for wave in (torch.cos, torch.sin)]
+    basis = torch.stack(functions, dim=1).flatten(2)
+    return (basis / basis.square().sum(2, keepdim=True).mean(0).sqrt()).float()
+
+
+class SteerableConv(nn.Conv2d):
+    """From `inputs` fields, or with `first` from an image's channels, to `outputs` fields."""
+
+    basis: Tensor
+    relative: Tensor
+
+    def __init__(self, inputs: int, outputs: int, size: int, padding: int, *, first: bool = False) -> None:
+        given = 1 if first else ANGLES
+        super().__init__(given * inputs, ANGLES * outputs, size, padding=padding, bias=False)
+        del self._parameters["weight"]
+        self.register_buffer("basis", _basis(size), persistent=False)
+        relative = (torch.arange(given) - torch.arange(ANGLES)[:, None]) % given
+        self.register_buffer("relative", relative, persistent=False)
+        shape = outputs, given, inputs, self.basis.shape[1]
+        self.mixture = nn.Parameter(torch.randn(shape) / math.prod(shape[1:]) ** 0.5)
+
+    def __getattr__(self, name: str) -> Tensor | nn.Module:
+        if name != "weight" or "mixture" not in self._parameters:
+            return super().__getattr__(name)
+        with torch.autocast(self.basis.device.type, enabled=False):
+            mixtures = self.mixture.index_select(1, self.relative.flatten()).unflatten(1, (ANGLES, -1))
+            taps = mixtures.transpose(0, 1).flatten(1, 3) @ self.basis
+        return taps.view(self.out_channels, self.in_channels, *self.kernel_size)
+
+
+class FieldNorm(nn.BatchNorm2d):
+    """BatchNorm with one scale and one running average for all angles of a field."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        shared: Any = self.running_mean, self.running_var, self.weight, self.bias
+        mean, variance, weight, bias = (values.repeat(ANGLES) for values in shared)
+        y = F.batch_norm(x, mean, variance, weight, bias, self.training, 0.1, self.eps)
+        if self.training:
+            for kept, found in zip(shared, (mean, variance), strict=False):
+                kept.copy_(found.view(ANGLES, -1).mean(0))
+        return y
+
+
+class OverAngles(nn.Module):
+    """Each field's maximum over the angles, averaged over space: the same under every quarter turn."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).unflatten(3, (ANGLES, -1)).amax(3).mean((1, 2))
