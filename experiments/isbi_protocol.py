@@ -12,7 +12,7 @@ import orbitpool as op
 
 PATCH, CROP, ANGLES = 46, 32, op.rotations(24)
 # Steps, patches in a batch, and test patches. The full schedule is 16 passes over 25 sections of 256 × 256.
-SCHEDULES = {"full": (204_800, BATCH, 320_000), "short": (120, BATCH, 10_000), "smoke": (1, 2, 8)}
+SCHEDULES = {"full": (204_800, BATCH, 320_000), "short": (240, 32, 6000), "smoke": (1, 2, 8)}
 
 
 class Patches:
@@ -56,7 +56,7 @@ class Protocol:
         args, patches = self.study.args, Patches(*self.training)
         steps, batch, _ = SCHEDULES[args.schedule]
         build, draw = lambda: CroppedNet(**options), lambda _: patches.balanced(batch * larger)
-        return trained(self.study, name, build, draw, steps * longer, anneal=args.schedule != "full")
+        return trained(self.study, name, build, draw, steps * longer, brief=args.schedule != "full")
 
     def errors(self, name, **options):
         """On test patches with both classes counting the same, and weighted as they are among all pixels."""

@@ -16,7 +16,7 @@ def main(arguments=None):
     (epochs, effort), angles = SCHEDULES[args.schedule], op.rotations(13, max_angle=90)
     training, test = half_rotated_mnist(args)
     study, build = Study(args, training[0]), partial(op.nn.PaperNet, 10, angles)
-    paper = digits_error(study, "Table 1", build, training, test, epochs, anneal=args.schedule != "full")
+    paper = digits_error(study, "Table 1", build, training, test, epochs, brief=args.schedule != "full")
     model = op.TIPoolClassifier(angles, backbone="compact", effort=effort)
     compact = study.once("compact", lambda: 1 - study.fitted("compact", model, *training).score(*test))
     rows = [(f"Table 1's network, {epochs} epochs", "0.8", paper), (f"compact, {effort}", "0.7 (STN)", compact)]

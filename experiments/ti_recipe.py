@@ -6,29 +6,30 @@ import torch
 import torch.nn.functional as F
 from study import whole
 
-BATCH, CHECKPOINT_SECONDS = 128, 60
+BATCH, BRIEF_RATE, CHECKPOINT_SECONDS = 128, 5e-4, 60
 
 
 def precision(args):
     return torch.autocast(torch.device(args.device).type, torch.bfloat16, enabled=args.bfloat16)
 
 
-def trained(study, name, build, draw, steps, *, anneal=False):
+def trained(study, name, build, draw, steps, *, brief=False):
     """The network of `build()` after `steps` batches of `draw(step)`, going on from its checkpoint if it has one.
 
-    `anneal` lowers the rate to zero over the second half. The paper doesn't, but without it the end of a short
-    run is mostly noise.
+    A `brief` run takes Adam, as the authors' later code does, and lowers its rate to zero over the second half:
+    in a few hundred steps Adadelta has barely begun.
     """
     torch.manual_seed(0)
     network, path = build().to(study.args.device), study.folder / f"{name}.pt"
-    optimiser, done, saved = torch.optim.Adadelta(network.parameters()), 0, time.monotonic()
+    parameters, done, saved = network.parameters(), 0, time.monotonic()
+    optimiser = torch.optim.Adam(parameters, fused=True) if brief else torch.optim.Adadelta(parameters)
     if path.exists():
         done, weights, state = torch.load(path, map_location="cpu")
         network.load_state_dict(weights)
         optimiser.load_state_dict(state)
     for step in range(done, steps):
         torch.manual_seed(step)
-        optimiser.param_groups[0]["lr"] = min(1, 2 * (1 - step / steps)) if anneal else 1
+        optimiser.param_groups[0]["lr"] = BRIEF_RATE * min(1, (step + 1) / 10, 2 * (1 - step / steps)) if brief else 1
         images, labels = (part.to(study.args.device) for part in draw(step))
         with precision(study.args):
             loss = F.cross_entropy(network(images), labels)
@@ -52,8 +53,8 @@ def padded_digits(images, labels):
     return F.pad(torch.from_numpy(images)[:, None] / 255, (2, 2, 2, 2)), torch.from_numpy(labels).long()
 
 
-def digits_error(study, name, build, training, test, epochs, *, anneal=False):
-    """The test error after so many epochs. Without `anneal`, a call for more epochs goes on from this one."""
+def digits_error(study, name, build, training, test, epochs, *, brief=False):
+    """The test error after so many epochs. Unless `brief`, a call for more epochs goes on from this one."""
     images, labels = padded_digits(*training)
     batches = -(-len(images) // BATCH)
 
@@ -63,7 +64,7 @@ def digits_error(study, name, build, training, test, epochs, *, anneal=False):
         return images[rows], labels[rows]
 
     def measure():
-        network = trained(study, name, build, draw, epochs * batches, anneal=anneal)
+        network = trained(study, name, build, draw, epochs * batches, brief=brief)
         return float(mistakes(study.args, network, *padded_digits(*test)).float().mean())
 
     return study.once(f"{name}, epoch {epochs}", measure)

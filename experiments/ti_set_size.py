@@ -4,7 +4,7 @@ from isbi_protocol import Protocol
 from public_sets import ISBI_DATA
 from study import chart, options, print_table, save_figure
 
-SIZES = {"full": [1, 2, 3, 4, 6, 8, 12, 24], "short": [1, 2, 4, 8, 24], "smoke": [1, 24]}
+SIZES = {"full": [1, 2, 3, 4, 6, 8, 12, 24], "short": [1, 4, 8, 24], "smoke": [1, 24]}
 
 
 def main(arguments=None):
