@@ -4,8 +4,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from public_sets import isbi
+from scipy.special import logit
 from study import Study
-from ti_recipe import BATCH, mistakes, trained
+from ti_recipe import BATCH, logits, trained
 from torch import nn
 
 import orbitpool as op
@@ -59,13 +60,19 @@ class Protocol:
         return trained(self.study, name, build, draw, steps * longer, brief=args.schedule != "full")
 
     def errors(self, name, **options):
-        """On test patches with both classes counting the same, and weighted as they are among all pixels."""
+        """On test patches with both classes counting the same; and weighted as they are among all pixels.
+
+        Training is balanced, so for the second the logits are shifted by the training sections' odds of a cell.
+        """
 
         def measure():
             network, args = self.network(name, **options), self.study.args
             torch.manual_seed(0)
-            wrong = mistakes(args, network, *Patches(*self.test).balanced(SCHEDULES[args.schedule][2]))
-            (membrane, cell), share = wrong.view(2, -1).float().mean(1).tolist(), float(self.test[1].mean())
-            return (membrane + cell) / 2, membrane * (1 - share) + cell * share
+            patches, _ = Patches(*self.test).balanced(SCHEDULES[args.schedule][2])
+            membrane, cell = logits(args, network, patches).diff(dim=1).view(2, -1).numpy()
+            return tuple(
+                float((membrane > -shift).mean() * (1 - share) + (cell <= -shift).mean() * share)
+                for shift, share in ((0, 0.5), (logit(self.training[1].mean()), self.test[1].mean()))
+            )
 
         return self.study.once(name, measure)

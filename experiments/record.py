@@ -10,6 +10,7 @@ from pathlib import Path
 
 from public_sets import ROTATED_DATA, rotated_mnist
 from study import Study, chart, options, print_table, save_figure
+from ti_recipe import error_on_digits
 
 import orbitpool as op
 
@@ -29,7 +30,7 @@ def peer(args, training, test, epochs):
     import steerable
 
     network, seconds = timed(steerable.train, args, training, epochs)
-    return seconds, steerable.error(args, network, test)
+    return seconds, error_on_digits(args, network, test)
 
 
 def main(arguments=None):

@@ -6,11 +6,10 @@ import torch
 import torch.nn.functional as F
 from e2cnn import gspaces
 from e2cnn import nn as enn
-from ti_recipe import mistakes, padded_digits, precision
+from ti_recipe import padded_digits, precision
 from torch import nn
 
-# Fields of eight rotations. On a CPU this reaches each error far sooner than the published C16 network, which is
-# four times as wide and takes seconds for one step.
+# Fields of eight rotations: far narrower than the published C16 network, to suit a CPU.
 FIELDS, BATCH, RATE = (4, 8, 8, 12, 16, 24), 64, 0.015
 
 
@@ -55,7 +54,3 @@ def train(args, training, epochs):
         optimiser.zero_grad()
         schedule.step()
     return network.eval()
-
-
-def error(args, network, test):
-    return float(mistakes(args, network, *padded_digits(*test)).float().mean())

@@ -44,9 +44,14 @@ def trained(study, name, build, draw, steps, *, brief=False):
 
 
 @torch.no_grad()
-def mistakes(args, network, images, labels):
+def logits(args, network, images):
     with precision(args):
-        return torch.cat([network(part.to(args.device)).argmax(1).cpu() for part in images.split(BATCH)]) != labels
+        return torch.cat([network(part.to(args.device)).float().cpu() for part in images.split(BATCH)])
+
+
+def error_on_digits(args, network, test):
+    images, labels = padded_digits(*test)
+    return float((logits(args, network, images).argmax(1) != labels).float().mean())
 
 
 def padded_digits(images, labels):
@@ -65,6 +70,6 @@ def digits_error(study, name, build, training, test, epochs, *, brief=False):
 
     def measure():
         network = trained(study, name, build, draw, epochs * batches, brief=brief)
-        return float(mistakes(study.args, network, *padded_digits(*test)).float().mean())
+        return error_on_digits(study.args, network, test)
 
     return study.once(f"{name}, epoch {epochs}", measure)
