@@ -136,8 +136,8 @@ def run(layers: list[nn.Module], x: Tensor, channels_last: bool = False) -> Tens
     layout = torch.channels_last if channels_last else torch.contiguous_format
     while layers:
         layer, *layers = layers
-        known = isinstance(layer, nn.Conv2d) and type(layer) in (nn.Conv2d, SteerableConv) and _unwatched(layer)
-        if known and layer.padding_mode == "zeros" and x.ndim == 4:
+        known = type(layer) in (nn.Conv2d, SteerableConv) and _unwatched(layer)
+        if known and isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and x.ndim == 4:
             x, layers = _convolve(layer, layers, x)
             continue
         foreign = layer._modules or not type(layer).__module__.startswith(("torch.nn.", "orbitpool."))
