@@ -47,7 +47,7 @@ class Case:
         images, run = self.folder / "images", partial(subprocess.run, check=True, capture_output=True)
         ours = [sys.executable, "-m", "orbitpool", "predict", self.folder / "model", images, "-o", self.folder / "out"]
         start = timed(run, [sys.executable, "-c", SCRIPT_START, images])[1]
-        return {"orbitpool": timed(run, ours)[1], "a script": start + seconds}
+        return {"orbitpool": timed(run, [*ours, "--force"])[1], "a script": start + seconds}
 
 
 @torch.no_grad()

@@ -52,6 +52,7 @@ def main(arguments=None):
     print_table(["", "Seconds", "Error"], rows)
     if args.schedule != "smoke":
         print(f"A plain epoch is {study.once('plain epoch', plain_epoch):.0f} s.")
+    axes.xaxis.get_major_locator().set_params(subs=(1, 2, 5))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.tick_params(which="minor", labelbottom=False)
     axes.set_ylim(bottom=0)

@@ -3,7 +3,7 @@
 from regions_recipe import POOLINGS, Cifar, region_options
 from study import chart, print_table, save_figure
 
-SIZES = {"full": [16, 32, 64, 100, 200, 400, 800, 1200, 1600], "short": [16, 64, 200], "smoke": [8, 48]}
+SIZES = {"full": [16, 32, 64, 100, 200, 400, 800, 1200, 1600], "short": [16, 64, 200, 1600], "smoke": [8, 48]}
 
 
 def main(arguments=None):
