@@ -76,7 +76,7 @@ def classifiers(case):
         yield f"{backbone}, fit", {"orbitpool": timed(model.fit, case.paths, case.labels)[1], "ResNet-18": peer}
         ways = {"orbitpool": partial(model.predict, case.paths), "a loop": partial(_stock_views, model, case)}
         seconds = race(ways, 3) if len(case.paths) < 9 else {name: timed(way)[1] for name, way in ways.items()}
-        yield f"{backbone}, predict", dict(seconds)
+        yield f"{backbone}, predict", seconds
         yield f"{backbone}, predict command", case.command(model, seconds["a loop"])
 
 
@@ -117,7 +117,7 @@ def segmenter(case):
     }
     yield "segmenter, fit", {name: timed(way)[1] for name, way in ways.items()}
     seconds = race({"orbitpool": partial(model.predict, case.paths), "forest": lambda: forest.predict(case.read())}, 1)
-    yield "segmenter, predict", dict(seconds)
+    yield "segmenter, predict", seconds
     yield "segmenter, predict command", case.command(model, seconds["forest"])
 
 

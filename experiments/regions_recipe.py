@@ -11,7 +11,7 @@ POOLINGS = {
     "redundant batches": {"code_batch": 40, "redundancy": 2},
     "quadrants": {"regions": "quadrants"},
     "random": {"regions": "random"},
-    "bag of features": {"regions": "global"},
+    "bag of features": {"regions": "global", "n_regions": 1},
 }
 SOLVERS = {
     "full": {"solver": "lbfgs", "max_iter": 3000, "alpha": [0.001, 0.01, 0.1]},
@@ -36,7 +36,6 @@ class Cifar:
 
     def model(self, codes, pooling="learned", **changes):
         settings = {"n_regions": 4, "init": "quadrants", "root": False, "n_jobs": self.args.jobs}
-        settings |= {"n_regions": 1} if pooling == "bag of features" else {}
         settings |= SOLVERS[self.args.schedule] | POOLINGS[pooling] | changes
         return op.RegionPoolClassifier(codes, **settings)
 

@@ -164,11 +164,13 @@ class RegionPoolClassifier(ImageClassifier):
             return self.regions
         return self.init or ("grid" if self.n_regions else (3, 3) if self.n_codes < FEW_CODES else "quadrants")
 
-    def _batch_penalties(self, chosen: Penalties, images: int) -> Penalties:
-        """A batch is a small model of its own, so what was left to the defaults is sized for that."""
-        usual = Penalties.usual(images, self.code_batch or self.n_codes, len(self._sets()[1]))
+    def _usual(self, images: int, codes: int) -> Penalties:
+        return Penalties.usual(images, codes, len(self._sets()[1]))
+
+    def _given(self) -> dict[str, float | Sequence[float]]:
+        """The penalties that the caller set."""
         given = {"classifier": self.alpha, "l2": self.l2, "smooth": self.smooth}
-        return replace(usual, **{name: getattr(chosen, name) for name, value in given.items() if value is not None})
+        return {name: value for name, value in given.items() if value is not None}
 
     def fit(self, X: Any, y: Any, *, groups: Any = None, checkpoints: PathLike | None = None) -> Self:
         """Train; `groups` and `checkpoints` are as for `TIPoolClassifier`."""
@@ -176,8 +178,7 @@ class RegionPoolClassifier(ImageClassifier):
         images = self._images(X, fitting=True)
         labels, classes = self._encode(y, len(images))
         data, targets, learning = survey(images), torch.from_numpy(labels), self.regions == "learned"
-        usual = Penalties.usual(len(images), self.n_codes, len(self._sets()[1]))
-        penalties, *others = usual.combinations(classifier=self.alpha, l2=self.l2, smooth=self.smooth)
+        penalties, *others = self._usual(len(images), self.n_codes).combinations(**self._given())
         bundle = bundles(data.fingerprints, groups)
         size = max(self.image_size or min(data.side, LARGEST), self.patch_size)
         framing = patch_framing(data, images, self.patch_size, size)
@@ -194,11 +195,13 @@ class RegionPoolClassifier(ImageClassifier):
                 penalties, results = trial.cross_validate(taught.numpy(), bundle, self.cv, self.n_jobs)
             pool = course.new_pool(spec, self._start(), learning, taught.tolist())
             for cell in coarser if learning else []:
-                course.learn_coarsely(pool, cell, targets, taught, penalties, solver)
+                course.learn_coarsely(pool, cell, targets, taught, penalties, replace(solver))
             store = course.store(pool)
             if self.code_batch:
                 batching = Batching(self.code_batch, self.redundancy, self.n_jobs)
-                each = self._batch_penalties(penalties, len(images))
+                # A batch is a small model of its own, so what was left to the defaults is sized for that.
+                chosen = {name: getattr(penalties, name) for name in self._given()}
+                each = replace(self._usual(len(images), self.code_batch), **chosen)
                 learned, iterations = batching.learn(store, targets, taught, each, solver, run)
                 pool.regions.unprojected = nn.Parameter(learned, requires_grad=False)
             self.network_, right, curve, objective = fit_on_codes([store], targets, held, penalties, solver, run)

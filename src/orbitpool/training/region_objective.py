@@ -39,9 +39,9 @@ class Penalties:
         excess = max(1, (codes / 200) ** 1.35 / copies)
         return cls(min(0.05, 50 * excess / images), 0, min(0.3, 3000 / images) / max(codes, 100))
 
-    def combinations(self, **given: float | Sequence[float] | None) -> list["Penalties"]:
-        """Of the values given for each penalty, with this one's where None is."""
-        grid = {k: np.atleast_1d(getattr(self, k) if v is None else v).astype(float).tolist() for k, v in given.items()}
+    def combinations(self, **given: float | Sequence[float]) -> list["Penalties"]:
+        """Of the values given for each penalty, with this one's for the others."""
+        grid = {k: np.atleast_1d(v).astype(float).tolist() for k, v in (vars(self) | given).items()}
         if not all(values and min(values) >= 0 for values in grid.values()):
             raise InputError(f"alpha, l2 and smooth can't be negative or empty: {list(given.values())}.")
         return [Penalties(**values) for values in ParameterGrid(grid)]
