@@ -13,7 +13,7 @@ from torch import nn
 
 import orbitpool as op
 from orbitpool.nn import chunks, fusion
-from orbitpool.nn.linear import ConvolvedLinear
+from orbitpool.nn.twins import ConvolvedLinear
 
 D4 = op.rotations(4) * op.flips()
 

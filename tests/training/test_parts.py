@@ -9,13 +9,14 @@ from orbitpool.training.augment import Augmenter, Jitter
 from orbitpool.training.muon import orthogonalised
 
 
-def test_muons_update_equals_newton_schulz_on_the_whole_matrix():
-    matrix = torch.randn(12, 50)
-    expected = matrix.double() / matrix.norm()
-    for _ in range(5):
-        gram = expected @ expected.T
-        expected = 3.4445 * expected + (2.0315 * gram @ gram - 4.7750 * gram) @ expected
-    assert torch.allclose(orthogonalised(matrix.T).T.double(), expected, atol=1e-3)
+def test_muons_updates_equal_newton_schulz_on_each_whole_matrix():
+    matrices = [torch.randn(12, 50), torch.randn(30, 7), torch.randn(40, 12) * 1e-4, torch.zeros(7, 7)]
+    for matrix, found in zip(matrices, orthogonalised(matrices), strict=True):
+        expected = matrix.double() / (matrix.norm() + 1e-12)
+        for _ in range(5):
+            gram = expected @ expected.T
+            expected = 3.4445 * expected + (2.0315 * gram @ gram - 4.7750 * gram) @ expected
+        assert torch.allclose(found.double(), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("count", [12, 90])

@@ -110,12 +110,9 @@ def unlabelled(model: Any, inputs: Sequence[str], each_slice: bool) -> Any:
 def finish(output: Path, count: int, failures: list[str]) -> None:
     for message in failures:
         tell(f"Error: {message}")
-    if count > len(failures):
-        show(
-            f"Wrote {output}: {count - len(failures)} image"
-            + "s" * (count - len(failures) > 1)
-            + f"; {len(failures)} failed." * bool(failures)
-        )
+    if written := count - len(failures):
+        failed = f"; {len(failures)} failed." if failures else ""
+        show(f"Wrote {output}: {written} {'image' if written == 1 else 'images'}{failed}")
     if failures:
         raise typer.Exit(1)
 

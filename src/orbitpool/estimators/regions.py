@@ -195,7 +195,7 @@ class RegionPoolClassifier(ImageClassifier):
                 penalties, results = trial.cross_validate(taught.numpy(), bundle, self.cv, self.n_jobs)
             pool = course.new_pool(spec, self._start(), learning, taught.tolist())
             for cell in coarser if learning else []:
-                course.learn_coarsely(pool, cell, targets, taught, penalties, replace(solver))
+                course.learn_coarsely(pool, cell, targets, taught, penalties, solver)
             store = course.store(pool)
             if self.code_batch:
                 batching = Batching(self.code_batch, self.redundancy, self.n_jobs)
@@ -204,20 +204,21 @@ class RegionPoolClassifier(ImageClassifier):
                 each = replace(self._usual(len(images), self.code_batch), **chosen)
                 learned, iterations = batching.learn(store, targets, taught, each, solver, run)
                 pool.regions.unprojected = nn.Parameter(learned, requires_grad=False)
-            self.network_, right, curve, objective = fit_on_codes([store], targets, held, penalties, solver, run)
+            outcome = fit_on_codes([store], targets, held, penalties, solver, run)
+        self.network_ = outcome.network
         self.fitted_ = self.Learned(
             pixels=data.pixels,
             provenance=self._provenance(run, len(images)),
-            curve=curve,
+            curve=outcome.curve,
             framing=framing,
             shape=data.common_shape,
             features=self.network_.head.in_features,
-            estimate=Estimate.of(right),
+            estimate=Estimate.of(outcome.right),
             parts=[spec.model_copy(update={"regions": pool.regions.weight.shape[1]})],
             penalties=penalties,
-            objective=objective,
+            objective=outcome.objective,
             seen=np.unique(data.fingerprints)[:256].tolist(),
-            iterations=iterations or solver.done[0],
+            iterations=iterations or outcome.iterations,
             cv_results=results,
             **classes,
         )

@@ -70,19 +70,18 @@ def transfer_regions(
         if np.isin(seen, data.fingerprints).any():  # The regions know these images, so none can be held out.
             held = torch.zeros_like(held)
         stores, targets = [course.store(pool) for pool in pools], torch.from_numpy(labels)
-        model.network_, right, curve, objective = fit_on_codes(
-            stores, targets, held, penalties, solver, run, classifier
-        )
+        outcome = fit_on_codes(stores, targets, held, penalties, solver, run, classifier)
+    model.network_ = outcome.network
     changed = {
         "provenance": model._provenance(run, len(images)),
-        "curve": curve,
+        "curve": outcome.curve,
         "shape": data.common_shape,
         "features": model.network_.head.in_features,
-        "estimate": Estimate.of(right),
+        "estimate": Estimate.of(outcome.right),
         "parts": parts,
         "penalties": penalties,
-        "objective": objective,
-        "iterations": solver.done[0],
+        "objective": outcome.objective,
+        "iterations": outcome.iterations,
         "cv_results": [],
         "seen": seen,
     }

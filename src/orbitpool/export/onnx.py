@@ -38,9 +38,8 @@ def takes_any_size(model: Any) -> bool:
 def example_images(model: Any, count: int, height: int, width: int) -> np.ndarray:
     """Smooth noise with the training images' mean and spread: (count, channel, height, width)."""
     scaling = model.fitted_.scaling if isinstance(model, TIPoolSegmenter) else model.fitted_.framing
-    coarse = torch.randn(
-        count, len(scaling.mean), height // 4 + 2, width // 4 + 2, generator=torch.Generator().manual_seed(count)
-    )
+    generator = torch.Generator().manual_seed(count)
+    coarse = torch.randn(count, len(scaling.mean), height // 4 + 2, width // 4 + 2, generator=generator)
     noise = torch.nn.functional.interpolate(coarse, (height, width), mode="bilinear").numpy()
     mean, deviation = np.array([scaling.mean, scaling.deviation], np.float32)[..., None, None]
     return mean + noise * deviation * (1 if hasattr(model, "effort") else 64)  # Patch codes scale to 0-255, not to 1.
@@ -114,9 +113,8 @@ def to_onnx(model: Any) -> tuple[bytes, float]:
     session, difference = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"]), 0.0
     for shape in [(1, 64, 64), (3, 131, 10)] if free else [(1, *size), (3, *size)]:
         images = example_images(model, *shape)
-        difference = np.maximum(
-            difference, np.abs(session.run(None, {"images": images})[0] - expected_output(model, images)).max()
-        )
+        (found,) = session.run(None, {"images": images})
+        difference = np.maximum(difference, np.abs(found - expected_output(model, images)).max())
     if not difference <= TOLERANCE:
         raise InputError(
             f"The export was not kept: onnxruntime's probabilities differ from the model's by {difference:.1e}."

@@ -25,7 +25,7 @@ def _has_opaque_alpha(image: np.ndarray) -> bool:
 
 def _numbers(image: np.ndarray, name: str) -> np.ndarray:
     """A float32 copy, with NaN and infinity replaced by the channel's median."""
-    values = np.where(image, np.float32(255), np.float32(0)) if image.dtype == bool else image.astype(np.float32, "C")
+    values = np.where(image, np.float32(255), np.float32(0)) if image.dtype == bool else image.astype(np.float32)
     if image.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
         if not finite.any(axis=(0, 1)).all():
             raise InputError(f"{name} has a channel with nothing but NaN or infinity.")

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 CHUNK_PIXELS = 2**17  # At 32 to 64 channels, a layer's output then stays in a 32 MB cache.
-LARGE_PIXELS = 900_000  # Beyond this, even a ResNet's or a ViT's layers fall out of it.
+LARGE_PIXELS = 400_000  # Beyond this, even a ResNet's or a ViT's layers fall out of it.
 ACCELERATOR_PIXELS = 2**23  # Enough to fill a GPU.
 PIXEL_BYTES = 1024  # Four float32 maps of 64 channels.
 
@@ -31,11 +31,13 @@ def uses_batch_statistics(trunk: nn.Module) -> bool:
 def copies_at_once(trunk: nn.Module, images: torch.Tensor, copies: int, *, sparse_gradient: bool = False) -> int:
     """At most `copies`. On a CPU it depends on shapes alone, so that results repeat.
 
-    `sparse_gradient` says that the backward pass is fused, which pays most on one large chunk.
+    `sparse_gradient` says that the backward pass is fused, which pays most on one large chunk. A trunk that
+    resizes its input says in `working_pixels` how large each copy becomes.
     """
     if torch.compiler.is_compiling():
         return copies
-    pixels, cpu, learning = images.shape[-2] * images.shape[-1], images.device.type == "cpu", torch.is_grad_enabled()
+    pixels = getattr(trunk, "working_pixels", images.shape[-2] * images.shape[-1])
+    cpu, learning = images.is_cpu, torch.is_grad_enabled()
     if copies * pixels <= CHUNK_PIXELS or (learning and (sparse_gradient or not cpu)) or uses_batch_statistics(trunk):
         return copies
     if not cpu:

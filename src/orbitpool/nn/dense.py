@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +17,28 @@ from orbitpool.transforms.dense import Margins, there_and_back
 from orbitpool.transforms.members import Custom, Step, Warp
 
 WHOLE = Margins()
+
+
+class _Maximum(torch.autograd.Function):
+    """`torch.maximum` would share a tie's gradient, and `where` is not vectorised. Here the first wins a tie."""
+
+    @staticmethod
+    def forward(ctx: Any, first: Tensor, second: Tensor) -> Tensor:
+        ctx.save_for_backward(torch.gt(second, first, out=torch.empty_like(first)))
+        return torch.maximum(first, second)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        taken = grad * ctx.saved_tensors[0]
+        return grad - taken, taken
+
+
+def _maximum(first: Tensor, second: Tensor) -> Tensor:
+    if not second.requires_grad:
+        return torch.maximum(first, second)
+    if fusion.eager():
+        return _Maximum.apply(first, second)
+    return second.where((second > first) | second.isnan(), first)
 
 
 class DenseTIPool(nn.Module):
@@ -57,16 +81,7 @@ class DenseTIPool(nn.Module):
         """(batch, channel, height, width) → (batch, feature, height, width). `margins` places a tile."""
         if images.ndim != 4:
             raise ValueError(f"DenseTIPool takes (batch, channel, height, width), not {tuple(images.shape)}.")
-        best = None
-        for maps in self._maps(images, margins):
-            if best is None:
-                best = maps
-            elif maps.requires_grad:
-                best = maps.where((maps > best) | maps.isnan(), best)  # `maximum` would share a tie's gradient.
-            else:
-                best = torch.maximum(best, maps)
-        assert best is not None
-        return best
+        return reduce(_maximum, self._maps(images, margins))
 
     def _maps(self, images: Tensor, margins: Margins) -> Iterator[Tensor]:
         """Each member's map, back on the image, in Φ's order. Copies of one shape share a call of the trunk."""

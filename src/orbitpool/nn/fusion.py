@@ -7,7 +7,7 @@ layer with a hook, is simply called.
 
 import shutil
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from orbitpool.kernels.ops import DIRECT, conv_pool, linear_max
 from orbitpool.nn.steerable import SteerableConv
 
+Convolution = nn.Conv2d | SteerableConv
 FUSED_WORK = 5e7  # Multiply-adds below which preparing a convolution costs more than it saves.
 FUSED_ROWS = 96  # With fewer rows, repacking the linear layer's weights costs more than fusing saves.
 FUSED_COPIES = 255  # Winners are stored in a byte.
@@ -32,6 +33,10 @@ def _are(layers: list[nn.Module], *kinds: type) -> bool:
     """Whether the list starts with exactly these classes."""
     first = layers[: len(kinds)]
     return [type(layer) for layer in first] == list(kinds) and all(_unwatched(layer) for layer in first)
+
+
+def _is_convolution(layer: nn.Module) -> TypeGuard[Convolution]:
+    return type(layer) in (nn.Conv2d, SteerableConv) and _unwatched(layer)
 
 
 def layers_of(trunk: nn.Module) -> list[nn.Module]:
@@ -94,7 +99,7 @@ def _pooling(rest: list[nn.Module]) -> bool:
     return _are(rest, nn.MaxPool2d, nn.ReLU) and _halves(rest[0])
 
 
-def _fused(conv: nn.Conv2d, weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor | None:
+def _fused(conv: Convolution, weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor | None:
     """The convolution, a ReLU and the pooling from one kernel, if there is one for these settings."""
     size = conv.kernel_size[0]
     pad = (size // 2 if conv.padding == "same" else 0) if isinstance(conv.padding, str) else conv.padding[0]
@@ -111,7 +116,7 @@ def _fused(conv: nn.Conv2d, weight: Tensor, bias: Tensor | None, x: Tensor) -> T
     return conv_pool_cuda.conv_pool(*arguments).permute(0, 3, 1, 2)
 
 
-def _convolve(conv: nn.Conv2d, rest: list[nn.Module], x: Tensor) -> tuple[Tensor, list[nn.Module]]:
+def _convolve(conv: Convolution, rest: list[nn.Module], x: Tensor) -> tuple[Tensor, list[nn.Module]]:
     """Apply `conv` and whatever can be merged with it; also return the layers still to run."""
     weight, bias = conv.weight, conv.bias
     if x.is_cpu or torch.is_autocast_enabled(x.device.type):
@@ -136,8 +141,7 @@ def run(layers: list[nn.Module], x: Tensor, channels_last: bool = False) -> Tens
     layout = torch.channels_last if channels_last else torch.contiguous_format
     while layers:
         layer, *layers = layers
-        known = type(layer) in (nn.Conv2d, SteerableConv) and _unwatched(layer)
-        if known and isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and x.ndim == 4:
+        if _is_convolution(layer) and layer.padding_mode == "zeros" and x.ndim == 4:
             x, layers = _convolve(layer, layers, x)
             continue
         foreign = layer._modules or not type(layer).__module__.startswith(("torch.nn.", "orbitpool."))

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from orbitpool.errors import InputError
-from orbitpool.nn.linear import convolve_linears
 from orbitpool.nn.regions import RegionPool
+from orbitpool.nn.twins import use_twins
 from orbitpool.transforms.framing import rescale
 
 Regions = Literal["rings", "average", "learned"]
@@ -78,6 +78,7 @@ class PretrainedTrunk(nn.Module):
         super().__init__()
         self.triplets = channels in (1, 3) or (frozen and channels <= 3 * MOST_TRIPLETS)
         self.model, self.size = _create(name, size, 3 if self.triplets else channels, download)
+        self.working_pixels = self.size**2 * (-(-channels // 3) if self.triplets else 1)
         self.zoom, self.options = zoom, dict[str, Any]()
         if hasattr(self.model, "forward_intermediates"):
             count = len(self.model.feature_info[:stages])
@@ -91,7 +92,7 @@ class PretrainedTrunk(nn.Module):
             if stages:
                 self.options["stop_early"] = True
                 self.model.prune_intermediate_layers(self.options["indices"])
-        convolve_linears(self.model)
+        use_twins(self.model)
         self.model.to(memory_format=torch.channels_last).eval().requires_grad_(not frozen)
         with torch.no_grad():
             maps = self._outputs(torch.zeros(1, channels, self.size, self.size))[0]

@@ -57,7 +57,11 @@ class RegionPool(nn.Module):
             raise ValueError(f"RegionPool takes (batch, {len(weight)}, height, width), not {tuple(codes.shape)}.")
         if codes.shape[2:] != weight.shape[2:]:
             weight = F.interpolate(weight, codes.shape[2:], mode="bilinear", align_corners=True)
-        return torch.einsum("bkyx,klyx->bkl", codes, weight).flatten(1)
+        # One product a channel. Left to itself, einsum picks an order of operands that is several times slower.
+        maps = codes.flatten(2).transpose(0, 1)
+        maps = maps if maps.stride(2) == 1 else maps.contiguous()
+        with torch.autocast(codes.device.type, enabled=False):  # Casting the codes would cost as much as summing them.
+            return torch.bmm(weight.flatten(2).to(codes.dtype), maps.mT).permute(2, 0, 1).flatten(1)
 
     def penalty(self, l2: float = 0.0, smooth: float = 0.01) -> Tensor:
         """Add this to the loss. The paper found smoothness (α3) crucial and the L2 term (α2) harmful."""

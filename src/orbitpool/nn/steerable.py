@@ -27,29 +27,35 @@ def _basis(size: int) -> Tensor:
     return (basis / basis.square().sum(2, keepdim=True).mean(0).sqrt()).float()
 
 
-class SteerableConv(nn.Conv2d):
-    """From `inputs` fields, or with `first` from an image's channels, to `outputs` fields."""
+class SteerableConv(nn.Module):
+    """From `inputs` fields, or with `first` from an image's channels, to `outputs` fields.
+
+    It has the attributes of the `Conv2d` that it amounts to, so that it can be fused like one.
+    """
 
     basis: Tensor
     relative: Tensor
+    bias, stride, dilation, groups, padding_mode = None, (1, 1), (1, 1), 1, "zeros"
 
     def __init__(self, inputs: int, outputs: int, size: int, padding: int, *, first: bool = False) -> None:
+        super().__init__()
         given = 1 if first else ANGLES
-        super().__init__(given * inputs, ANGLES * outputs, size, padding=padding, bias=False)
-        del self._parameters["weight"]
+        self.in_channels, self.kernel_size, self.padding = given * inputs, (size, size), (padding, padding)
         self.register_buffer("basis", _basis(size), persistent=False)
         relative = (torch.arange(given) - torch.arange(ANGLES)[:, None]) % given
         self.register_buffer("relative", relative, persistent=False)
         shape = outputs, given, inputs, self.basis.shape[1]
         self.mixture = nn.Parameter(torch.randn(shape) / math.prod(shape[1:]) ** 0.5)
 
-    def __getattr__(self, name: str) -> Tensor | nn.Module:
-        if name != "weight" or "mixture" not in self._parameters:
-            return super().__getattr__(name)
+    @property
+    def weight(self) -> Tensor:
         with torch.autocast(self.basis.device.type, enabled=False):
             mixtures = self.mixture.index_select(1, self.relative.flatten()).unflatten(1, (ANGLES, -1))
             taps = mixtures.transpose(0, 1).flatten(1, 3) @ self.basis
-        return taps.view(self.out_channels, self.in_channels, *self.kernel_size)
+        return taps.view(-1, self.in_channels, *self.kernel_size)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.weight, padding=self.padding)
 
 
 class FieldNorm(nn.BatchNorm2d):

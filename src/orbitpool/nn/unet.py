@@ -38,12 +38,10 @@ class UNet(nn.Module):
         skips = []
         for down in self.down:
             skips.append(x := fusion.run(fusion.layers_of(down), x))
-        # Both enlargements are written on channels-last views, where they are one plain pass over memory.
         for level in reversed(range(len(self.up))):
-            coarse, fine = self.narrow[level](x).permute(0, 2, 3, 1), skips[level].permute(0, 2, 3, 1)
-            batch, height, width, channels = coarse.shape
-            x = fine.reshape(batch, height, 2, width, 2, channels) + coarse[:, :, None, :, None]
-            x = fusion.run(fusion.layers_of(self.up[level]), x.reshape(fine.shape).permute(0, 3, 1, 2))
+            x = F.interpolate(self.narrow[level](x), scale_factor=2) + skips[level]
+            x = fusion.run(fusion.layers_of(self.up[level]), x)
+        # A pixel shuffle, written on a channels-last view, where it is one plain pass over memory.
         weight, bias = (p.unflatten(0, (-1, 4)).transpose(0, 1).flatten(0, 1) for p in self.out.parameters())
         blocks = F.conv2d(x, weight, bias).permute(0, 2, 3, 1).unflatten(3, (2, -1)).transpose(2, 3)
         return blocks.reshape(x.shape[0], 2 * x.shape[2], 2 * x.shape[3], -1).permute(0, 3, 1, 2)

@@ -17,7 +17,7 @@ from orbitpool.report import probes
 from orbitpool.report.pictures import displayable, mosaic
 from orbitpool.report.plots import short
 
-MISSED, INVENTED, SWAPPED = (0, 114, 178), (213, 94, 0), (204, 121, 167)
+RIGHT, MISSED, INVENTED, SWAPPED = (255, 255, 255, 200), (0, 114, 178, 255), (213, 94, 0, 255), (204, 121, 167, 255)
 
 
 def _sheet(rows: int, columns: int, inches: float = 1.3) -> tuple[Figure, Any]:
@@ -36,9 +36,8 @@ def plot_canonical(model: Any, X: Any) -> Figure:
     """Images as given, and under the member of Φ at which the model recognises them best. Use a few of one class."""
     images = probes.framed(model, model._images(X))
     figure, grid = _sheet(2, len(images))
-    for row, label, shown in zip(
-        grid, ["as given", "canonical"], [list(images), probes.canonical(model, images)], strict=True
-    ):
+    rows = {"as given": list(images), "canonical": probes.canonical(model, images)}
+    for row, (label, shown) in zip(grid, rows.items(), strict=True):
         row[0].set_ylabel(label)
         for axes, image in zip(row, shown, strict=True):
             axes.imshow(displayable(probes.unframed(model, image)))
@@ -93,12 +92,10 @@ def plot_overlay(model: Any, image: Any, mask: Any = None) -> Figure:
     pixels = images.slices(0)[:1]
     found, picture = model._stack(pixels, images.name(0), probabilities=False)[0], displayable(pixels[0], 768)
     figure, (row,) = _sheet(1, 2 if mask is None else 3, 3)
-    tints = np.concatenate(
-        [[[0, 0, 0, 0]], colormaps["tab10"]((np.arange(len(model.classes_) - 1) + 2) % 10, alpha=0.55)]
-    )
-    for axes, title in zip(
-        row, ["image", "prediction", "missed (blue), invented (orange), other class (pink)"], strict=False
-    ):
+    tints = colormaps["tab10"]((np.arange(len(model.classes_)) + 1) % 10, alpha=0.55)
+    tints[0] = 0
+    titles = "image", "prediction", "missed (blue), invented (orange), other class (pink)"
+    for axes, title in zip(row, titles, strict=False):
         axes.set_title(title, fontsize=8)
         axes.imshow(picture, extent=(0, found.shape[1], found.shape[0], 0))
     row[1].imshow(tints[found].astype(np.float32), extent=(0, found.shape[1], found.shape[0], 0))
@@ -106,8 +103,6 @@ def plot_overlay(model: Any, image: Any, mask: Any = None) -> Figure:
         masks = mask_source(mask if isinstance(mask, Images) else [mask])
         true = model.fitted_.masks.labels(masks.picture(0), masks.name(0))[0]
         kind = np.where((true == found) | (true == UNLABELLED), 0, np.where(found == 0, 1, np.where(true == 0, 2, 3)))
-        colours = np.array(
-            [(255, 255, 255, 200), *((*colour, 255) for colour in (MISSED, INVENTED, SWAPPED))], np.uint8
-        )
+        colours = np.array([RIGHT, MISSED, INVENTED, SWAPPED], np.uint8)
         row[2].imshow(colours[kind], extent=(0, found.shape[1], found.shape[0], 0))
     return figure

@@ -58,9 +58,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[Callable[[int], None]]:
     def reseed(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
-            torch.cuda.default_generators[
-                torch.cuda.current_device() if device.index is None else device.index
-            ].manual_seed(seed)
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
         elif device.type != "cpu":
             torch.get_device_module(device).manual_seed(seed)
 

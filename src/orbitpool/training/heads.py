@@ -33,9 +33,8 @@ def ridge(features: Tensor, labels: Tensor, classes: int, *, taught: bool = Fals
     leverage = (x * inverse.T).sum(1, keepdim=True) + weights / weights.sum()
     left_out = y - (targets - x @ solution) / weights.sqrt() / (1 - leverage).clamp(min=1e-9)
     own, rarity = ((left_out * y).sum(0) / counts).clamp(min=1e-3), counts.max() / counts
-    boost = ((own[counts.argmax()] / own).clamp(min=1).minimum(rarity.sqrt()) * (rarity / 2) ** (0.6 * taught)).where(
-        rarity > 2, 1
-    )
+    handicap = (own[counts.argmax()] / own).clamp(min=1).minimum(rarity.sqrt())
+    boost = (handicap * (rarity / 2) ** (0.6 * taught)).where(rarity > 2, 1)
     return (weight * boost[:, None]).float(), ((prior - weight @ centre) * boost).float()
 
 

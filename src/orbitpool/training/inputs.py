@@ -71,7 +71,9 @@ def tensors(
     arrays = conformed()
     for shape, alike in groupby(arrays, key=np.shape):
         while batch := list(islice(alike, max(1, BATCH_VALUES // math.prod(shape)))):
-            yield torch.from_numpy(np.stack(batch)).permute(0, 3, 1, 2)
+            planes = np.empty((len(batch), shape[2], *shape[:2]), np.float32)  # Arithmetic on whole planes vectorises.
+            np.stack(batch, out=planes.transpose(0, 2, 3, 1))
+            yield torch.from_numpy(planes)
 
 
 def framed(images: Images, pixels: PixelFormat, framing: Framing) -> Tensor:

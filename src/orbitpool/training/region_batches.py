@@ -1,7 +1,7 @@
 """Section 2.4 of the regions paper: regions learned on independent batches of codes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -21,8 +21,8 @@ def _learn_batch(
     store: CodeStore, labels: Tensor, rows: Tensor, penalties: Penalties, solver: Solver, run: Run
 ) -> tuple[Tensor, int]:
     with seeded(run.seed, run.device):
-        solver(Objective([store], labels, rows, penalties), rows, run)
-    return store.pool.regions.weight.detach(), solver.done[-1]
+        solved = solver(Objective([store], labels, rows, penalties), rows, run)
+    return store.pool.regions.weight.detach(), solved.iterations
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Batching:
             for index, (number, part) in enumerate(batches):
                 subset, chosen = store.part(part)
                 places.append((number, chosen))
-                yield delayed(_learn_batch)(subset, labels, rows, penalties, replace(solver), run.for_worker(index))
+                yield delayed(_learn_batch)(subset, labels, rows, penalties, solver, run.for_worker(index))
 
         with progress("Learning regions in batches", len(batches), show=run.verbose) as advance:
             for index, (weight, done) in enumerate(Parallel(self.jobs, return_as="generator")(tasks())):

@@ -1,7 +1,7 @@
 """The two solvers of equation 5."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -20,27 +20,26 @@ MAX_ITERATIONS = 3000
 REGION_RATE, CLASSIFIER_RATE, BATCH, EPOCHS = 0.03, 0.35, 512, 22
 
 
-@dataclass
+class Solved(NamedTuple):
+    curve: list[float]
+    iterations: int
+
+
+@dataclass(frozen=True)
 class Solver:
     method: Method
     iterations: int | None
     """Iterations of L-BFGS or steps of Adam; None for the usual number."""
-    done: tuple[int, ...] = ()
-    """The iterations that each call took."""
 
-    def __call__(
-        self, objective: Objective, rows: Tensor, run: Run, *, share: float = 1, rate: float = 1
-    ) -> list[float]:
+    def __call__(self, objective: Objective, rows: Tensor, run: Run, *, share: float = 1, rate: float = 1) -> Solved:
         """Minimise over `rows`, from where the objective stands, with a `share` of the iterations."""
         if self.method == "lbfgs":
             curve = _lbfgs(objective, rows, run, max(1, int((self.iterations or MAX_ITERATIONS) * share)))
-            self.done += (len(curve),)
-            return curve
+            return Solved(curve, len(curve))
         batch = min(BATCH, len(rows))
         steps = self.iterations or max(400, EPOCHS * len(rows) // batch)
         steps = max(1, int(steps * share))
-        self.done += (steps,)
-        return _adam(objective, rows, run, steps, batch, rate)
+        return Solved(_adam(objective, rows, run, steps, batch, rate), steps)
 
 
 def _adam(objective: Objective, rows: Tensor, run: Run, steps: int, batch: int, rate: float) -> list[float]:

@@ -47,7 +47,7 @@ def _on_fold(trial: Trial, taught: np.ndarray, hidden: np.ndarray) -> list[float
         for penalties in trial.candidates:
             store.pool.regions = copy.deepcopy(first)
             objective = Objective([store], trial.labels, rows, penalties)
-            replace(trial.solver)(objective, rows, course.run.for_worker())
+            trial.solver(objective, rows, course.run.for_worker())
             right = objective.averaged_scores(torch.from_numpy(hidden)).argmax(1) == trial.labels[hidden]
             accuracies.append(float(right.float().mean()))
     return accuracies

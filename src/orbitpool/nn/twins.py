@@ -1,4 +1,4 @@
-"""A linear layer at the processor's full float32 rate."""
+"""Faster twins of the layers that a pretrained transformer or ConvNeXt spends its time in on a CPU."""
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +17,18 @@ class ConvolvedLinear(nn.Linear):
         return F.conv2d(rows, self.weight[..., None, None], self.bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
-def convolve_linears(model: nn.Module) -> None:
-    for layer in model.modules():
+class OverwritingGELU(nn.Module):
+    """In place where it can be: mapping fresh memory for a block's widest layer costs more than the function."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.aten.gelu_(x) if eager() and not x.requires_grad else F.gelu(x)
+
+
+def use_twins(model: nn.Module) -> None:
+    from timm.layers import GELU, Mlp
+
+    for layer in list(model.modules()):
         if type(layer) is nn.Linear:
             layer.__class__ = ConvolvedLinear
+        elif type(layer) is Mlp and type(layer.act) in (GELU, nn.GELU):  # Nothing else reads this one's input.
+            layer.act = OverwritingGELU() if getattr(layer.act, "approximate", "none") == "none" else layer.act
