@@ -8,8 +8,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import sweep_estimators
-import sweep_modules
+from sweep_case import Case
+from sweep_estimators import auto, compact, regions, segmenter
+from sweep_modules import modules
 
 # Images, their side, channels and classes.
 CASES = {
@@ -18,17 +19,13 @@ CASES = {
     "7 channels": (96, 56, 7, 4),
     "200 classes": (600, 24, 3, 200),
 }
+PARTS = {part.__name__: part for part in (modules, compact, auto, regions, segmenter)}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("--cases", nargs="+", default=list(CASES), choices=list(CASES))
-parser.add_argument("--parts", nargs="+", default=["modules", *sweep_estimators.PARTS])
+parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=list(PARTS))
 args = parser.parse_args()
 for case in args.cases:
     for part in args.parts:
         with tempfile.TemporaryDirectory() as folder:
-            if part == "modules":
-                results = sweep_modules.compare(*CASES[case])
-            else:
-                results = sweep_estimators.PARTS[part](sweep_estimators.Case(Path(folder), *CASES[case]))
-            for job, seconds in results:
-                (_, ours), (name, other) = seconds.items()
-                print(f"{case:12} {job:34} {ours:9.4f} s {other / ours:6.2f}× {name}", flush=True)
+            for job, ours, other in PARTS[part](Case(Path(folder), *CASES[case])):
+                print(f"{case:12} {part:10} {job:32} {ours:9.5f} s {other / ours:6.2f}×", flush=True)

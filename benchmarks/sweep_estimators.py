@@ -1,64 +1,39 @@
 """The sweep's estimators and commands, on files, each beside what a user would write or pick instead."""
 
-import subprocess
-import sys
 from functools import partial
+from unittest import mock
 
 import numpy as np
-import tifffile
 import torch
 from classification_peers import FineTuned
 from encoder import batched
-from scipy import ndimage
 from segmentation_peers import Forest
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.linear_model import LogisticRegression
-from timing import race, timed
+from timing import pair, timed
 
 import orbitpool as op
 
-# Less than any script that predicts with a pretrained model can do: it imports, builds, reads, and never predicts.
-SCRIPT_START = """
-import pathlib, sys, tifffile, timm
-timm.create_model("resnet18")
-[tifffile.imread(path) for path in pathlib.Path(sys.argv[1]).rglob("*.tif")]
-"""
-
-
-class Case:
-    """Smooth noise whose brightness is its class, as TIFF files in class folders."""
-
-    def __init__(self, folder, count, side, channels, classes):
-        noise = np.random.default_rng(0).normal(size=(count, side, side, channels))
-        noise = ndimage.gaussian_filter(noise, (0, 2, 2, 0))
-        self.folder, self.labels, self.masks = folder, np.arange(count) % classes, (noise[..., 0] > 0).astype(np.uint8)
-        self.images = (noise * 150 + 80 + self.labels[:, None, None, None] * 100 / classes).clip(0, 255).astype("u1")
-        self.paths = [folder / "images" / str(label) / f"{k}.tif" for k, label in enumerate(self.labels)]
-        for path, image in zip(self.paths, self.images, strict=True):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            tifffile.imwrite(path, image.transpose(2, 0, 1), imagej=True, metadata={"axes": "CYX"})
-
-    def read(self):
-        return np.stack([tifffile.imread(path).transpose(1, 2, 0) for path in self.paths])
-
-    def command(self, model, seconds):
-        """`orbitpool predict`, beside the start of a script plus the alternative's `seconds`."""
-        model.save(self.folder / "model")
-        images, run = self.folder / "images", partial(subprocess.run, check=True, capture_output=True)
-        ours = [sys.executable, "-m", "orbitpool", "predict", self.folder / "model", images, "-o", self.folder / "out"]
-        start = timed(run, [sys.executable, "-c", SCRIPT_START, images])[1]
-        return {"orbitpool": timed(run, [*ours, "--force"])[1], "a script": start + seconds}
-
 
 @torch.no_grad()
-def _stock_views(model, case):
-    """The model's own trunks and head, in a plain loop over the eight turns and flips."""
+def _loop(views, case):
     for batch in torch.from_numpy(case.read()).split(32):
-        x = model.fitted_.framing(batch.permute(0, 3, 1, 2).float())
+        views(batch.permute(0, 3, 1, 2).float())
+
+
+class StockViews(torch.nn.Module):
+    """The model's own trunks and head, in a plain loop over the eight turns and flips."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.framing, self.network = model.fitted_.framing, model.network_
+
+    def forward(self, images):
+        x = self.framing(images)
         views = [(x.flip(3) if mirror else x).rot90(k, (2, 3)) for mirror in (0, 1) for k in range(4)]
         views = [view.contiguous(memory_format=torch.channels_last) for view in views]
-        pooled = [torch.stack([pool.trunk(view) for view in views]).amax(0) for pool in model.network_.pools]
-        model.network_.head(torch.cat(pooled, dim=1))
+        pooled = [torch.stack([pool.trunk(view) for view in views]).amax(0) for pool in self.network.pools]
+        return self.network.head(torch.cat(pooled, dim=1))
 
 
 def _fine_tuning_seconds(case):
@@ -69,15 +44,35 @@ def _fine_tuning_seconds(case):
     return seconds[1] + (seconds[2] - seconds[1]) * 390 / 20
 
 
-def classifiers(case):
-    peer = _fine_tuning_seconds(case)
-    for backbone in "compact", "auto":
-        model = op.TIPoolClassifier(backbone=backbone, effort="quick", random_state=0)
-        yield f"{backbone}, fit", {"orbitpool": timed(model.fit, case.paths, case.labels)[1], "ResNet-18": peer}
-        ways = {"orbitpool": partial(model.predict, case.paths), "a loop": partial(_stock_views, model, case)}
-        seconds = race(ways, 3) if len(case.paths) < 9 else {name: timed(way)[1] for name, way in ways.items()}
-        yield f"{backbone}, predict", seconds
-        yield f"{backbone}, predict command", case.command(model, seconds["a loop"])
+def _classifier(case, backbone):
+    """Its rows, and then the seconds of the two alternatives."""
+    model, peer = op.TIPoolClassifier(backbone=backbone, effort="quick", random_state=0), _fine_tuning_seconds(case)
+    yield "fit, beside a ResNet-18", timed(model.fit, case.paths, case.labels)[1], peer
+    ours, loop = pair(partial(model.predict, case.paths), partial(_loop, StockViews(model), case))
+    yield "predict, beside a loop", ours, loop
+    model.save(case.model)
+    if backbone == "auto":  # That loop has orbitpool's faster layers; a user's own would have timm's.
+        with mock.patch("orbitpool.nn.pretrained.use_twins"):
+            stock = partial(_loop, StockViews(op.load(case.model)), case)
+        loop = pair(lambda: None, stock)[1]
+        yield "predict, beside timm's layers", ours, loop
+    yield "predict command", case.command("predict"), case.script() + loop
+    return model, peer, loop
+
+
+def auto(case):
+    yield from _classifier(case, "auto")
+
+
+def compact(case):
+    model, peer, loop = yield from _classifier(case, "compact")
+    start, example = case.script(), torch.from_numpy(case.images[:2]).permute(0, 3, 1, 2).float()
+    yield "train command", case.command("train", "--backbone", "compact", "--effort", "quick"), start + peer
+    yield "embed command", case.command("embed"), start + loop
+    yield "evaluate command", case.command("evaluate"), start + loop
+    yield "report command", case.command("report"), case.script("matplotlib.pyplot") + loop
+    export = partial(torch.onnx.export, StockViews(model).eval(), (example,), case.folder / "stock", verbose=False)
+    yield "export command", case.command("export"), case.script("onnxscript") + timed(export)[1]
 
 
 def _coates_features(images, constants):
@@ -98,27 +93,29 @@ def _coates(case, step):
     constants = mean, whitening, torch.from_numpy(centroids).float()
     features = _coates_features(images, constants)
     head = LogisticRegression().fit((features - features.mean(0)) / (features.std(0) + 0.1), case.labels)
-    return lambda: head.predict(_coates_features(case.read()[:, ::step, ::step], constants))
+    return head, constants
 
 
 def regions(case):
     model = op.RegionPoolClassifier(200, random_state=0)
     ours = timed(model.fit, case.paths, case.labels)[1]
-    peer, seconds = timed(_coates, case, case.images.shape[1] // model.fitted_.framing.size)
-    yield "regions, fit", {"orbitpool": ours, "scikit-learn": seconds}
-    yield "regions, predict", race({"orbitpool": partial(model.predict, case.paths), "batched PyTorch": peer}, 2)
+    step = case.images.shape[1] // model.fitted_.framing.size
+    (head, constants), peer = timed(_coates, case, step)
+    yield "fit, beside scikit-learn", ours, peer
+    ours, plain = pair(
+        partial(model.predict, case.paths),
+        lambda: head.predict(_coates_features(case.read()[:, ::step, ::step], constants)),
+    )
+    yield "predict, beside batched PyTorch", ours, plain
+    model.save(case.model)
+    yield "predict command", case.command("predict"), case.script() + plain
 
 
 def segmenter(case):
     model, forest = op.TIPoolSegmenter(effort="quick", random_state=0), Forest()
-    ways = {
-        "orbitpool": lambda: model.fit(case.paths, case.masks),
-        "forest": lambda: forest.fit(case.read(), case.masks),
-    }
-    yield "segmenter, fit", {name: timed(way)[1] for name, way in ways.items()}
-    seconds = race({"orbitpool": partial(model.predict, case.paths), "forest": lambda: forest.predict(case.read())}, 1)
-    yield "segmenter, predict", seconds
-    yield "segmenter, predict command", case.command(model, seconds["forest"])
-
-
-PARTS = {"classifiers": classifiers, "regions": regions, "segmenter": segmenter}
+    ours, peer = timed(model.fit, case.paths, case.masks)[1], timed(lambda: forest.fit(case.read(), case.masks))[1]
+    yield "fit, beside a forest", ours, peer
+    ours, peer = pair(partial(model.predict, case.paths), lambda: forest.predict(case.read()))
+    yield "predict, beside a forest", ours, peer
+    model.save(case.model)
+    yield "predict command", case.command("predict"), case.script() + peer

@@ -4,7 +4,7 @@ import copy
 from functools import partial
 
 import torch
-from timing import StockTIPool, race
+from timing import StockTIPool, pair
 from torch import nn
 
 import orbitpool as op
@@ -48,10 +48,11 @@ def _predict(module, images):
     module(images)
 
 
-def compare(count, side, channels, classes):
+def modules(case):
+    count, side, _, channels = case.images.shape
     images = torch.randn(min(count, max(1, PIXELS // side**2)), channels, side, side)
     vector = nn.Sequential(
-        *_layers(channels, halving=True), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(96, classes), nn.ReLU()
+        *_layers(channels, halving=True), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(96, case.classes), nn.ReLU()
     )
     maps = nn.Sequential(*_layers(channels, halving=False))
     pairs = {
@@ -64,5 +65,4 @@ def compare(count, side, channels, classes):
     }
     for name, (ours, stock) in pairs.items():
         for job, run in {"training step": _train, "prediction": _predict}.items():
-            contenders = {"orbitpool": partial(run, ours, images), "stock PyTorch": partial(run, stock, images)}
-            yield f"{name}, {job}", race(contenders, 5 if images.numel() > PIXELS else 50)
+            yield f"{name}, {job}", *pair(partial(run, ours, images), partial(run, stock, images))

@@ -22,6 +22,15 @@ def race(contenders, rounds=3):
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 
 
+def pair(ours, other):
+    """The seconds of each: from one call if that is long, else from a race of about three seconds."""
+    seconds = timed(ours)[1], timed(other)[1]
+    if sum(seconds) > 8:
+        return seconds
+    rounds = min(max(int(3 / sum(seconds)), 1), 200)
+    return tuple(race({"ours": ours, "other": other}, rounds).values())
+
+
 def timed(function, *args):
     start = time.perf_counter()
     result = function(*args)

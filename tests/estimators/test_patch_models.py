@@ -108,6 +108,10 @@ def test_coarse_regions_start_the_fine_ones():
     assert coarse.score(*TEST) > 0.6
 
 
+def test_n_iter_counts_the_last_solve_alone():
+    assert small(cell_size=[6, 2], max_iter=20).fit(*TRAINING).n_iter_ == 15  # A quarter comes after the hold-out.
+
+
 def test_code_batches_here_and_on_a_dask_cluster(tmp_path):
     distributed = pytest.importorskip("distributed")
     model = small(code_batch=8, redundancy=2, n_regions=4, augment=op.flips(), alpha=[0.1, 1], cv=2, max_iter=40)

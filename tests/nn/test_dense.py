@@ -38,6 +38,14 @@ def test_dense_equals_patch_by_patch_in_values_and_gradients():
         assert torch.allclose(got, want)
 
 
+def test_a_ties_gradient_goes_to_the_first_copy():
+    image, gains = torch.ones(1, 1, 1, 2), torch.ones(2, requires_grad=True)
+    trunk = nn.Identity()
+    trunk.register_forward_hook(lambda _, inputs, output: output * gains)
+    op.nn.DenseTIPool(trunk, op.flips())(image)[..., 0].sum().backward()
+    assert gains.grad.tolist() == [1, 0]
+
+
 @given(st.integers(3, 30), st.integers(3, 30), st.sampled_from(SETS))
 def test_maps_turn_with_the_image(height, width, phi):
     image = torch.randn(1, 2, height, width)

@@ -13,6 +13,17 @@ def test_equation_2_and_the_penalties():
     assert torch.allclose(pool.penalty(l2=0.2, smooth=0.6), 0.1 * w.square().sum() + 0.3 * rough)
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_values_and_gradients_equal_float64_under_autocast(layout):
+    pool, codes = op.nn.RegionPool(6, (4, 5), 3, "random"), torch.randn(7, 6, 4, 5).to(memory_format=layout)
+    inputs = codes.requires_grad_(), pool.weight
+    with torch.autocast("cpu"):
+        found = pool(codes)
+    naive = (codes.double()[:, :, None] * pool.weight.double()).sum((3, 4)).flatten(1)
+    got, want = ([y.float(), *torch.autograd.grad(y.square().sum(), inputs)] for y in (found, naive))
+    assert all(torch.allclose(a, b, atol=1e-4) for a, b in zip(got, want, strict=True))
+
+
 @pytest.mark.parametrize(
     ("init", "count", "layers"),
     [("quadrants", 4, 1), ("grid", 9, 1), ((2, 3), 6, 1), ("pyramid", 21, 3), ("global", 1, 1), ("rings", 3, 1)],

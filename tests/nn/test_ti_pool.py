@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from hypothesis import given
@@ -13,7 +14,8 @@ from torch import nn
 
 import orbitpool as op
 from orbitpool.nn import chunks, fusion
-from orbitpool.nn.twins import ConvolvedLinear
+from orbitpool.nn.pretrained import PretrainedTrunk
+from orbitpool.nn.twins import ConvolvedLinear, OverwritingGELU, OverwritingNorm, use_twins
 
 D4 = op.rotations(4) * op.flips()
 
@@ -193,6 +195,31 @@ def test_a_convolved_linear_is_a_linear():
     layer, x = ConvolvedLinear(12, 7), torch.randn(3, 5, 12)
     reference = copy.deepcopy(layer).double()
     assert_same_gradients(layer, layer(x), reference, F.linear(x.double(), reference.weight, reference.bias))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "twin"),
+    [
+        ("test_convnext", {"ls_init_value": 1, "act_layer": "gelu"}, OverwritingGELU),
+        ("vit_tiny_patch16_224", {"img_size": 32, "depth": 2}, OverwritingGELU),
+        ("test_resnet", {"zero_init_last": False}, OverwritingNorm),
+    ],
+)
+def test_a_model_with_twins_has_its_own_values_and_gradients(name, options, twin):
+    model, x = timm.create_model(name, **options), torch.randn(2, 3, 32, 32)
+    model(x)  # So that the running statistics aren't the initial ones.
+    reference = copy.deepcopy(model.eval()).double()
+    use_twins(model)
+    assert {ConvolvedLinear, twin} <= {type(layer) for layer in model.modules()}
+    assert_same_gradients(model, model(x), reference, reference(x.double()))
+    with torch.no_grad():
+        assert torch.allclose(model(x).double(), reference(x.double()), atol=1e-5)
+
+
+def test_chunks_follow_the_size_that_a_trunk_works_at():
+    trunk = PretrainedTrunk("test_resnet", 7, 96, frozen=True, download=False).eval()
+    with torch.no_grad():
+        assert chunks.copies_at_once(trunk, torch.empty(50, 7, 8, 8), 400) == chunks.CHUNK_PIXELS // (3 * 96 * 96)
 
 
 @pytest.mark.parametrize(("free", "copies"), [(2**36, 8192), (2**32, 1024), (0, 1)])

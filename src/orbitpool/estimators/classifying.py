@@ -20,7 +20,7 @@ from orbitpool.training.progress import progress
 from orbitpool.training.splits import wilson
 from orbitpool.transforms import TransformSet
 
-BATCH_VALUES = 2**18
+FRAMED_VALUES, RAW_VALUES = 2**18, 2**23  # A batch ends at either.
 
 
 class Estimate(BaseModel):
@@ -57,16 +57,18 @@ class FittedClassifier(FittedFraming):
 class FramedEstimator(TransformerMixin, Estimator):
     """An estimator whose network takes framed images and has `features`."""
 
-    def _framed(self, images: Images, indices: range, failed: dict[int, str] | None) -> Iterator[Tensor]:
-        waiting: list[Tensor] = []
-        values = 0
-        for batch in tensors(images, self.fitted_.pixels, indices, failed):
-            waiting.append(self.fitted_.framing(batch))
-            if (values := values + waiting[-1].numel()) >= BATCH_VALUES:
-                yield torch.cat(waiting)
-                waiting, values = [], 0
-        if waiting:
-            yield torch.cat(waiting)
+    def _decoded(self, images: Images, indices: range, failed: dict[int, str] | None) -> Iterator[list[Tensor]]:
+        """Batches of raw images, each in parts of one size."""
+        parts: list[Tensor] = []
+        framed = raw = 0
+        for part in tensors(images, self.fitted_.pixels, indices, failed):
+            parts.append(part)
+            framed, raw = framed + part.shape[:2].numel() * self.fitted_.framing.size**2, raw + part.numel()
+            if framed >= FRAMED_VALUES or raw >= RAW_VALUES:
+                yield parts
+                parts, framed, raw = [], 0, 0
+        if parts:
+            yield parts
 
     def _apply(
         self,
@@ -76,16 +78,18 @@ class FramedEstimator(TransformerMixin, Estimator):
         failed: dict[int, str] | None = None,
     ) -> np.ndarray:
         """`function` of the framed images, while the next batch is decoded."""
-        images, parts = self._images(X), []
+        images, results = self._images(X), []
         indices = range(len(images)) if indices is None else indices
-        batches = self._framed(images, indices, failed)
+        batches = self._decoded(images, indices, failed)
+        if len(indices) > 32 and not isinstance(images.items, np.ndarray):
+            # That thread must not compute with torch: once OpenMP has a second team, every layer waits longer.
+            batches = one_ahead(batches)
         with self._predicting() as device, progress("Predicting", len(indices), show=self.verbose) as advance:
-            for batch in (
-                one_ahead(batches) if len(indices) > 32 and not isinstance(images.items, np.ndarray) else batches
-            ):
-                parts.append(function(batch.to(device)).cpu().numpy())
+            for parts in batches:
+                batch = torch.cat([self.fitted_.framing(part) for part in parts])
+                results.append(function(batch.to(device)).cpu().numpy())
                 advance(len(batch))
-        return np.concatenate(parts) if parts else np.empty(0)
+        return np.concatenate(results) if results else np.empty(0)
 
     def transform(self, X: Any) -> np.ndarray:
         """(image, feature): the pooled features that the head sees, for clustering and search."""

@@ -104,7 +104,8 @@ class PatchCodes(FramedEstimator):
         encoder, shape = self._encoder(data.pixels.channels), data.common_shape
         framing = patch_framing(data, images, self.patch_size, max(shape) if shape else data.side, shape)
         with self._run(None) as run:
-            patches = sample_patches(map(framing, tensors(images, data.pixels)), len(images), self.patch_size)
+            batches = map(framing, tensors(images, data.pixels))
+            patches = sample_patches(batches, len(images), self.patch_size, self.n_codes)
             learn_dictionary(encoder, patches, [Turn()], verbose=run.verbose)
         self.network_ = _FlatCodes(encoder)
         provenance = self._provenance(run, len(images))

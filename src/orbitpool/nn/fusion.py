@@ -116,6 +116,12 @@ def _fused(conv: Convolution, weight: Tensor, bias: Tensor | None, x: Tensor) ->
     return conv_pool_cuda.conv_pool(*arguments).permute(0, 3, 1, 2)
 
 
+def folded(norm: Any, bias: Tensor | float = 0) -> tuple[Tensor, Tensor]:
+    """The gain and shift that adding `bias`, then a BatchNorm that is not training, amount to."""
+    gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+    return gain, norm.bias - gain * (norm.running_mean - bias)
+
+
 def _convolve(conv: Convolution, rest: list[nn.Module], x: Tensor) -> tuple[Tensor, list[nn.Module]]:
     """Apply `conv` and whatever can be merged with it; also return the layers still to run."""
     weight, bias = conv.weight, conv.bias
@@ -124,8 +130,7 @@ def _convolve(conv: Convolution, rest: list[nn.Module], x: Tensor) -> tuple[Tens
     work = 0 if torch.compiler.is_exporting() else x.numel() * weight.numel() / conv.in_channels / conv.stride[0] ** 2
     norm: Any = rest[0] if work >= FUSED_WORK and _are(rest, nn.BatchNorm2d) else None
     if norm is not None and not norm.training and norm.affine and norm.track_running_stats:
-        gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-        shift = norm.bias - gain * (norm.running_mean if bias is None else norm.running_mean - bias)
+        gain, shift = folded(norm, 0 if bias is None else bias)
         weight, bias, rest = (weight * gain[:, None, None, None]).to(weight.dtype), shift.to(weight.dtype), rest[1:]
     pooling = _pooling(rest)
     if pooling and work >= FUSED_WORK and (fused := _fused(conv, weight, bias, x)) is not None:

@@ -1,10 +1,13 @@
-"""Faster twins of the layers that a pretrained transformer or ConvNeXt spends its time in on a CPU."""
+"""Faster twins of the layers that timm's models spend their time in on a CPU.
+
+Those that overwrite their input do so because mapping fresh memory for a wide layer costs more than its arithmetic.
+"""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from orbitpool.nn.fusion import eager
+from orbitpool.nn.fusion import eager, folded
 
 
 class ConvolvedLinear(nn.Linear):
@@ -18,17 +21,27 @@ class ConvolvedLinear(nn.Linear):
 
 
 class OverwritingGELU(nn.Module):
-    """In place where it can be: mapping fresh memory for a block's widest layer costs more than the function."""
-
     def forward(self, x: Tensor) -> Tensor:
         return torch.ops.aten.gelu_(x) if eager() and not x.requires_grad else F.gelu(x)
 
 
+class OverwritingNorm(nn.BatchNorm2d):
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training or torch.is_grad_enabled() or x.dtype != torch.float32 or not eager():
+            return super().forward(x)
+        gain, shift = folded(self)
+        return torch.addcmul(shift[:, None, None], x, gain[:, None, None], out=x)
+
+
 def use_twins(model: nn.Module) -> None:
+    """Inputs are overwritten only where nothing else reads them: inside an MLP, and in a plain ResNet."""
     from timm.layers import GELU, Mlp
+    from timm.models import ResNet
 
     for layer in list(model.modules()):
         if type(layer) is nn.Linear:
             layer.__class__ = ConvolvedLinear
-        elif type(layer) is Mlp and type(layer.act) in (GELU, nn.GELU):  # Nothing else reads this one's input.
-            layer.act = OverwritingGELU() if getattr(layer.act, "approximate", "none") == "none" else layer.act
+        elif type(layer) is nn.BatchNorm2d and type(model) is ResNet:
+            layer.__class__ = OverwritingNorm
+        elif type(layer) is Mlp and (type(layer.act) is GELU or getattr(layer.act, "approximate", None) == "none"):
+            layer.act = OverwritingGELU()

@@ -12,15 +12,15 @@ from orbitpool.training.progress import progress
 from orbitpool.transforms.members import Turn
 
 PATCHES, ITERATIONS, ZCA_EPSILON = 400_000, 50, 0.1
+EACH_CODE, EACH_IMAGE = 150, 20  # On sets of tens to hundreds of images, more patches than this gained nothing.
 
 
-def sample_patches(batches: Iterable[Tensor], images: int, side: int) -> Tensor:
+def sample_patches(batches: Iterable[Tensor], images: int, side: int, codes: int) -> Tensor:
     """Up to about 400,000 normalised patches, the same number from each image."""
-    found = []
+    found, wanted = [], math.ceil(min(PATCHES, max(EACH_CODE * max(codes, 200), EACH_IMAGE * images)) / images)
     for batch in batches:
         windows = batch.unfold(2, side, 1).unfold(3, side, 1).permute(0, 2, 3, 4, 5, 1)
         count, rows, columns = windows.shape[:3]
-        wanted = math.ceil(PATCHES / images)
         every = torch.arange(rows * columns).expand(count, -1)
         at = every if wanted >= rows * columns else torch.randint(rows * columns, (count, wanted))
         found.append(

@@ -74,7 +74,7 @@ class RegionCourse:
     def new_pool(self, spec: PatchSpec, start: Start, learning: bool, rows: Sequence[int]) -> PatchPool:
         """Starting regions, and a dictionary learned on `rows`."""
         pool = spec.build(self.framing, self.transforms, self.augment, start).requires_grad_(learning)
-        patches = sample_patches(self._batches(rows), len(rows), spec.patch)
+        patches = sample_patches(self._batches(rows), len(rows), spec.patch, spec.codes)
         learn_dictionary(pool.encoder, patches, pool.group, verbose=self.run.verbose)
         return pool
 

@@ -17,7 +17,8 @@ from orbitpool.training.run import Run
 
 Method = Literal["adam", "lbfgs"]
 MAX_ITERATIONS = 3000
-REGION_RATE, CLASSIFIER_RATE, BATCH, EPOCHS = 0.03, 0.35, 512, 22
+REGION_RATE, CLASSIFIER_RATE, BATCH, EPOCHS, LEAST_STEPS = 0.03, 0.35, 512, 22, 100
+LONG = 800  # A shorter schedule has no time to undo the wandering of Θ at its full rate.
 
 
 class Solved(NamedTuple):
@@ -37,23 +38,25 @@ class Solver:
             curve = _lbfgs(objective, rows, run, max(1, int((self.iterations or MAX_ITERATIONS) * share)))
             return Solved(curve, len(curve))
         batch = min(BATCH, len(rows))
-        steps = self.iterations or max(400, EPOCHS * len(rows) // batch)
+        steps = self.iterations or max(LEAST_STEPS, EPOCHS * len(rows) // batch)
+        rates = rate * CLASSIFIER_RATE * min(1, steps / LONG) ** 0.5, rate * 0.02, rate * REGION_RATE
         steps = max(1, int(steps * share))
-        return Solved(_adam(objective, rows, run, steps, batch, rate), steps)
+        return Solved(_adam(objective, rows, run, steps, batch, rates), steps)
 
 
-def _adam(objective: Objective, rows: Tensor, run: Run, steps: int, batch: int, rate: float) -> list[float]:
+def _adam(
+    objective: Objective, rows: Tensor, run: Run, steps: int, batch: int, rates: tuple[float, ...]
+) -> list[float]:
     """Projected Adam on batches, with one random member of `augment` for each image."""
+    theta_rate, bias_rate, region_rate = rates
     order = shuffled(rows, steps, batch).to(run.device)
     regions = [pool.unprojected for pool in learning_regions(objective)]
     thetas = [parameter for name, parameter in objective.named_parameters() if name.endswith("theta")]
     # On whitened features a step of Θ moves the scores by its rate times the root of their number.
-    theta_rate = CLASSIFIER_RATE / sum(theta[:, 0].numel() for theta in thetas) ** 0.5
+    theta_rate /= sum(theta[:, 0].numel() for theta in thetas) ** 0.5
     # The noise of the regions' steps adds up over the codes.
-    region_rate = REGION_RATE * min(1, 200 / max(map(len, regions), default=1)) ** 0.6
-    optimisers = adam(
-        (thetas, rate * theta_rate), ([objective.bias], rate * 0.02), (regions, rate * region_rate), decay=0
-    )
+    region_rate *= min(1, 200 / max(map(len, regions), default=1)) ** 0.6
+    optimisers = adam((thetas, theta_rate), ([objective.bias], bias_rate), (regions, region_rate), decay=0)
 
     def draw(step: int) -> tuple[Tensor, Tensor]:
         return order[step], torch.randint(objective.extras, (batch,), device=run.device)

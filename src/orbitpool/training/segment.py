@@ -59,7 +59,8 @@ def train_segmenter(
     pool, head, device = network.pool, network.head, run.device
     classes, transforms = head.out_channels, pool.transforms
     crop = min(CROP, max(32, math.ceil(max(max(label.shape) for label in labels) / pool.stride) * pool.stride))
-    share = min(1, (sum(label.numel() for label in labels) / FULL_PIXELS) ** 0.5)
+    area = sum(label.numel() for label in labels)
+    batch = min(BATCH, max(4, processes(), 2 * area // crop**2))  # More would show the same pixels again.
     crops = Crops(images, labels, classes)
     strong, mild = (Augmenter(transforms, JITTER.scaled(factor), "reflect", device) for factor in (1, 0.3))
     # The crops already come turned and scaled; what remains of a member is its custom functions.
@@ -73,22 +74,22 @@ def train_segmenter(
             logits = head(singles[int(torch.randint(len(singles), ()))](pixels))
         return pixel_loss(logits, targets)
 
-    steps = int(STEPS[effort] * max(share, 0.15))
-    stage = Stage(steps, lambda _: crops.draw(BATCH, crop, strong, balance=0.3), single_copy)
+    steps = int(STEPS[effort] * min(max((area / FULL_PIXELS) ** 0.5, 0.15), 1))
+    stage = Stage(steps, lambda _: crops.draw(batch, crop, strong, balance=0.3), single_copy)
     curve = train(network, [stage], muon_and_adam(pool.trunk, head, rate=RATE, decay=DECAY), run)
 
     # The maximum raises every feature, so the head is fitted again, on features that are pooled once.
-    rounds = max(2, min(steps // 5 // len(transforms), HEAD_PIXELS // (BATCH * crop * crop)))
+    rounds = max(2, min(steps // 5 // len(transforms), HEAD_PIXELS // (batch * crop * crop)))
     with torch.no_grad():
-        drawn = [crops.draw(BATCH, crop, mild, balance=0.1) for _ in range(rounds)]
+        drawn = [crops.draw(batch, crop, mild, balance=0.1) for _ in range(rounds)]
         with fast_precision(device):
             features = torch.cat([pool(pixels)[..., ::2, ::2].float() for pixels, _ in drawn])
-            rise = features[:BATCH].mean((0, 2, 3)) - singles[0](drawn[0][0]).float().mean((0, 2, 3))
+            rise = features[:batch].mean((0, 2, 3)) - singles[0](drawn[0][0]).float().mean((0, 2, 3))
         targets = torch.cat([targets[..., ::2, ::2] for _, targets in drawn])
         head.bias -= head.weight.flatten(1) @ rise
 
     def draw(_: int) -> tuple[Tensor, Tensor]:
-        rows = torch.randint(len(features), (2 * BATCH,), device=device)
+        rows = torch.randint(len(features), (2 * batch,), device=device)
         return features[rows], targets[rows]
 
     stage = Stage(min(400, steps), draw, lambda pooled, targets: pixel_loss(head(pooled), targets))
