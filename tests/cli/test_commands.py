@@ -166,3 +166,10 @@ def test_demo(command, tmp_path):
     result = command("demo", "-o", tmp_path)
     assert [line.split()[1] for line in result.out.splitlines() if line[:1].isdigit()] == ["4"] * 9
     assert (tmp_path / "turning.png").exists()
+
+
+def test_force_never_replaces_an_image_in_an_input_folder(command, files):
+    image = min(files.shapes.rglob("*.png"))
+    before = image.read_bytes()
+    assert "also an input" in command("predict", files.classifier, files.shapes, "-o", image, "--force").err
+    assert image.read_bytes() == before

@@ -168,3 +168,25 @@ def test_awkward_inputs():
     holed = np.stack(TRAINING[0]).astype(float)
     holed[:, 0, 0] = np.nan
     assert small().fit(holed, TRAINING[1]).score(*TEST) > 0.6
+
+
+def test_patches_as_a_backbone(tmp_path):
+    model = op.TIPoolClassifier(backbone="patches", effort="quick", random_state=0).fit(*TRAINING)
+    assert model.score(*TEST) > 0.8
+    assert op.invariance_error(model, TEST[0][:2], op.rotations(4) * op.flips()) < 1e-4
+    model.save(tmp_path / "model")
+    loaded = op.load(tmp_path / "model")
+    assert loaded.get_params() == model.get_params()
+    assert np.array_equal(loaded.predict_proba(TEST[0]), model.predict_proba(TEST[0]))
+
+
+@pytest.mark.filterwarnings("ignore:A column-vector")
+def test_labels_and_groups_in_odd_forms():
+    images, labels = TRAINING[0], np.unique(TRAINING[1], return_inverse=True)[1]
+    model = small(max_iter=8)
+    assert op.cross_validate(model, images, labels[:, None], folds=2) == op.cross_validate(
+        model, images, labels, folds=2
+    )
+    assert op.evaluate(model.fit(images, labels * 1.0), images, labels)["accuracy"] == model.score(images, labels)
+    with pytest.raises(op.InputError, match="none missing"):
+        model.fit(images, labels, groups=["a", None] * 45)

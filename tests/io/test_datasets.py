@@ -1,4 +1,5 @@
 import csv
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,9 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
         (b"file,label\n\nz.png,1\n", "line 3: z.png is not under"),
         (b"file,label\na,1\n", "could be"),
         (b"x/a.png,1\n", "needs a header"),
+        (b'file,label,note\nx/a.png,1,"big\ny/a.png,2,\n', "quotation mark"),
+        (b"file,label\nx/a.png,1\nx/a.png,2\n", "line 3: x/a.png is both '1' and '2'"),
+        (b"file,label,split\nx/a.png,1,train\ny/a.png,2,trian\n", "the split 'trian'"),
         ("file,label\nx/a.png,é\n".encode("cp1252"), "UTF-8"),
     ],
 )
@@ -154,3 +158,49 @@ def test_test_images_never_join_the_training_set(tmp_path):
     assert [Path(path).name for (path,) in op.pair_masks(tmp_path / "i", tmp_path / "m", split="test")] == [
         "test.png"
     ] * 2
+
+
+@pytest.mark.parametrize(
+    ("training", "test"),
+    [
+        ("training_set/{}", "test_set/{}"),
+        ("seg_train/seg_train/{}", "seg_test/seg_test/{}"),
+        ("unzipped/train/{}", "unzipped/eval/{}"),
+        ("{}/train", "{}/test"),
+    ],
+)
+def test_other_ways_to_divide_folders(tmp_path, training, test):
+    touch(tmp_path, *(f"{path.format(c)}/{k}.png" for k, path in enumerate([training, test]) for c in "ab"))
+    assert listing(op.read_dataset(tmp_path)) == [("0.png", "a"), ("0.png", "b")]
+    assert listing(op.read_dataset(tmp_path, split="test")) == [("1.png", "a"), ("1.png", "b")]
+
+
+@pytest.mark.parametrize("classes", [["car", "train"], ["test_fail", "test_pass"], ["pond", "test_tube", "train_yard"]])
+def test_classes_named_like_parts_stay_classes(tmp_path, classes):
+    touch(tmp_path, *(f"{name}/1.png" for name in classes))
+    (tmp_path / "t.csv").write_text("file,label\n" + "".join(f"{name}/1.png,{name}\n" for name in classes))
+    assert op.read_dataset(tmp_path).labels.tolist() == op.read_dataset(tmp_path / "t.csv").labels.tolist() == classes
+
+
+@pytest.mark.parametrize("other", ["holdout", "dev", "Test set", None])
+def test_other_ways_to_divide_a_table(tmp_path, other):
+    touch(tmp_path, "x/train/0.png", "x/test/1.png")
+    header = "file,label,split" if other else "file,label,note"
+    (tmp_path / "t.csv").write_text(f"{header}\n0.png,a,train\n1.png,b,{other}\n")
+    assert listing(op.read_dataset(tmp_path / "t.csv")) == [("0.png", "a")]
+    assert listing(op.read_dataset(tmp_path / "t.csv", split="test")) == [("1.png", "b")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_class_name_that_is_not_text(tmp_path):
+    touch(tmp_path, "caf\udce9/1.png", "tea/2.png")
+    with pytest.raises(op.InputError, match=r"caf.*Rename"):
+        op.read_dataset(tmp_path)
+
+
+def test_an_npz_of_byte_labels_and_one_of_volumes(tmp_path):
+    np.savez(tmp_path / "a.npz", images=np.zeros((2, 4, 4)), labels=[b"x", b"y"])
+    assert op.read_dataset(tmp_path / "a.npz").labels.tolist() == ["x", "y"]
+    np.savez(tmp_path / "a.npz", images=np.zeros((2, 28, 28, 28)), labels=[0, 1])
+    with pytest.raises(op.InputError, match="volumes"):
+        op.read_dataset(tmp_path / "a.npz")

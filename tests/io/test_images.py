@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from samples import SHARED, needs_shared, python
 
 import orbitpool as op
+from orbitpool.io.folders import find_images
 from orbitpool.io.pixels import PixelFormat
 from orbitpool.io.sources import Images
 
@@ -157,3 +158,63 @@ def test_depths_and_colour_modes_meet_on_one_scale():
         PixelFormat.common_to([("twelve", DEEP >> 4)]).conform(RGB, "eight")
     with pytest.raises(op.InputError, match="one scale"):
         PixelFormat.common_to([("eight", RGB)]).conform(RGB / 255, "fractions")
+
+
+@pytest.mark.parametrize("name", ["palette.png", "palette.gif", "keyed.png"])
+def test_transparency_without_a_channel_is_laid_over_white(tmp_path, name):
+    drawn = np.eye(20, 30, dtype=np.uint8)
+    image = Image.fromarray(drawn)
+    image.putpalette([0, 0, 0, 200, 30, 60])
+    image, clear = (image.convert("RGB"), (0, 0, 0)) if name == "keyed.png" else (image, 0)
+    image.save(tmp_path / name, transparency=clear)
+    with Image.open(tmp_path / name) as opened:
+        for _, found in Images([tmp_path / name, opened, opened.convert("RGBA")]).read():
+            assert np.array_equal(found, np.where(drawn[..., None], (200, 30, 60), 255))
+
+
+def test_deep_colour_in_other_formats(tmp_path):
+    (tmp_path / "a.jp2").write_bytes(imagecodecs.jpeg2k_encode(DEEP, level=0))
+    (tmp_path / "a.ppm").write_bytes(b"P6 30 20 65535\n" + DEEP.astype(">u2").tobytes())
+    (tmp_path / "a.pgm").write_bytes(b"P5 30 20 4095\n" + (DEEP[..., 0] >> 4).astype(">u2").tobytes())
+    for name, expected in ("a.jp2", DEEP), ("a.ppm", DEEP), ("a.pgm", DEEP[..., 0] >> 4):
+        assert np.array_equal(op.read_image(tmp_path / name), expected)
+
+
+@pytest.mark.parametrize(("mode", "name"), [("LAB", "a.tif"), ("YCbCr", "a.tif"), ("RGB", "a.tga"), ("RGB", "a.j2k")])
+def test_other_colour_spaces_and_suffixes(tmp_path, mode, name):
+    Image.new("RGB", (30, 20), (200, 30, 60)).convert(mode).save(tmp_path / name)
+    (path,) = find_images([tmp_path])
+    assert np.allclose(op.read_image(path), (200, 30, 60), atol=4)
+
+
+def test_an_axis_of_one_is_not_ambiguous(tmp_path):
+    for stored in RGB[..., :1], RGB[None, ..., 0]:
+        tifffile.imwrite(tmp_path / "a.tif", stored)
+        for axis in None, "never":
+            assert np.array_equal(op.read_image(tmp_path / "a.tif", channel_axis=axis), RGB[..., 0])
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((16, 16, 5), np.uint8), photometric="minisblack")
+    with pytest.raises(op.InputError, match="--channel-axis 2"):
+        op.read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize(("shape", "message"), [((24, 24, 3), "single image"), ((2, 5, 32, 32), "channels-first")])
+def test_arrays_with_their_axes_mistaken(shape, message):
+    with pytest.raises(op.InputError, match=message):
+        Images(np.zeros(shape))[0]
+
+
+def test_floats_on_another_scale_are_refused_and_measured_ones_are_not():
+    unit, byte, wide = RGB / 255, RGB * 1.0, RGB.astype(np.int32) * 257
+    for trained, given in (unit, byte), (byte, unit), (byte, wide.astype(np.uint16)), (RGB, wide):
+        with pytest.raises(op.InputError, match="one scale"):
+            PixelFormat.common_to([("a", trained)]).conform(given, "b")
+    with pytest.raises(op.InputError, match=r"a has values up to 1.*b up to 255"):
+        PixelFormat.common_to([("a", unit), ("b", byte)])
+    fluxes = PixelFormat.common_to([("faint", unit / 500), ("bright", unit * 40)])
+    for image in unit, byte * 100:
+        assert np.allclose(fluxes.conform(image, "source"), image)
+
+
+def test_missing_pixels_take_the_median():
+    image = np.array([1, 2, 3, np.nan, np.finfo(np.float32).min], np.float32).reshape(1, 5, 1)
+    assert PixelFormat.common_to([("a", image)]).conform(image, "a").ravel().tolist() == [1, 2, 3, 2, 2]

@@ -112,3 +112,27 @@ def test_jpeg_masks_name_the_option(tmp_path):
 def test_a_short_stack_of_masks_is_slices(tmp_path):
     tifffile.imwrite(tmp_path / "stack.tif", np.stack([LABELS] * 5))
     assert mask_source([tmp_path / "stack.tif"]).picture(0).pixels.shape == (5, 9, 12, 1)
+
+
+def test_black_and_white_however_it_is_stored(tmp_path):
+    binary = LABELS // 2
+    with_palette(1 - binary, np.array([[255] * 3, [0] * 3], np.uint8)).save(tmp_path / "white first.png")
+    for masks in [tmp_path / "white first.png"], [binary * 255, binary * np.uint16(65535)]:
+        for threshold in None, 128:
+            assert all(np.array_equal(labels, binary) for labels in read(masks, threshold)[1])
+
+
+def test_masks_that_would_lose_a_class_are_refused(tmp_path):
+    strokes = np.zeros((9, 12, 4), np.uint8)
+    strokes[0], strokes[4] = (0, 0, 0, 255), (255, 0, 0, 255)
+    with pytest.raises(op.InputError, match="black on a transparent ground"):
+        read(write_images(tmp_path, [strokes]))
+    with pytest.raises(op.InputError, match="from 0 to 127"):
+        read([COLOURS[LABELS] // 2], threshold=128)
+
+
+def test_a_unit_in_latin_1_is_written_as_imagej_does(tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", LABELS, imagej=True, metadata={"unit": "um"})
+    (tmp_path / "in.tif").write_bytes((tmp_path / "in.tif").read_bytes().replace(b"unit=um", b"unit=\xb5m"))
+    write_mask(tmp_path / "out.tif", LABELS[None], read([LABELS])[0], read_picture(tmp_path / "in.tif"))
+    assert read_picture(tmp_path / "out.tif").calibration["metadata"]["unit"] == r"\u00B5m"

@@ -27,7 +27,6 @@ def export(
     o.check_output(output, force, model)
     import orbitpool as op
 
-    difference = (op.export_onnx if format == Format.onnx else op.export_bioimageio)(
-        op.load(model, device="cpu"), output
-    )
+    write = op.export_onnx if format == Format.onnx else op.export_bioimageio
+    difference = write(op.load(model, device="cpu"), output)
     show(f"Wrote {output}; onnxruntime agrees to {difference:.0e}")

@@ -57,11 +57,19 @@ def reading(
     return {name: value for name, value in given.items() if value is not None}
 
 
+def _is_among(path: Path, given: Path) -> bool:
+    from orbitpool.io.folders import is_image
+
+    if given.is_dir():
+        return is_image(path.name) and path.resolve().is_relative_to(given.resolve())
+    return given.exists() and path.samefile(given)
+
+
 def check_output(path: Path, force: bool, *inputs: str | Path) -> None:
     """Fail now, not after the work."""
     if path.is_dir() and path.suffix != ".zarr":
         raise InputError(f"The output {path} is a folder; give a file name.")
-    if path.exists() and any(Path(given).exists() and path.samefile(given) for given in inputs):
+    if path.exists() and any(_is_among(path, Path(given)) for given in inputs):
         raise InputError(f"The output {path} is also an input. Choose another name.")
     if path.exists() and not force:
         raise InputError(f"{path} exists. Use --force to replace it.")

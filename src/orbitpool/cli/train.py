@@ -12,8 +12,6 @@ from orbitpool.cli import options as o
 from orbitpool.cli.output import show, table, tell
 from orbitpool.errors import InputError
 
-CODES = {"quick": 200, "standard": 800, "thorough": 1600}
-
 
 class Effort(StrEnum):
     quick = "quick"
@@ -81,6 +79,7 @@ def train(
     if not data.exists():
         raise InputError(f"Can't read {data}: there is no such file or folder.")
     import orbitpool as op
+    from orbitpool.training.recipes import CODES
     from orbitpool.training.run import processes, rank
 
     transforms = op.rotations(rotations, max_angle=max_angle)
@@ -103,7 +102,9 @@ def train(
         )
     elif backbone == "patches":
         _refuse_unused("--backbone patches", for_masks | for_trunks | {"--regions": regions not in (None, "learned")})
-        model = op.RegionPoolClassifier(CODES[effort] if codes is None else codes, image_size=image_size, **settings)
+        model = op.RegionPoolClassifier(
+            CODES[effort.value] if codes is None else codes, image_size=image_size, **settings
+        )
     else:
         _refuse_unused(
             f"--backbone {backbone}",

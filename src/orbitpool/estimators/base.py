@@ -83,6 +83,11 @@ class Estimator(BaseEstimator):
     def _network(self) -> nn.Module:
         raise NotImplementedError
 
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        """From a model file's header, with the network's tensors still to be loaded."""
+        self.fitted_ = self.Learned(**fitted)
+        self.network_ = self._network().eval()
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True

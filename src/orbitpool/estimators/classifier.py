@@ -11,6 +11,7 @@ from torch import nn
 from orbitpool.errors import InputError, check_choice
 from orbitpool.estimators.base import default_transforms
 from orbitpool.estimators.classifying import Estimate, FittedClassifier, ImageClassifier
+from orbitpool.estimators.regions import RegionPoolClassifier
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.sources import Projection
 from orbitpool.nn import TIPool
@@ -22,7 +23,7 @@ from orbitpool.training.classify import train_classifier
 from orbitpool.training.course import Course
 from orbitpool.training.devices import resident
 from orbitpool.training.inputs import Framing, framed
-from orbitpool.training.recipes import MAX_SIZE, Effort, TrunkSpec, recipe
+from orbitpool.training.recipes import CODES, MAX_SIZE, Effort, TrunkSpec, recipe
 from orbitpool.training.splits import bundles, hold_out
 from orbitpool.training.survey import survey
 from orbitpool.transforms import TransformSet
@@ -38,8 +39,9 @@ class TIPoolClassifier(ImageClassifier):
     transforms
         The set Φ; `rotations(4) * flips()` by default.
     backbone
-        `"auto"` (pretrained trunks), `"compact"` (from scratch, no download), `"paper"` (Table 1), a timm
-        model's name, or a module that maps (batch, channel, height, width) to (batch, feature).
+        `"auto"` (pretrained trunks), `"compact"` (from scratch, no download), `"paper"` (Table 1),
+        `"patches"` (a `RegionPoolClassifier` sized by the effort), a timm model's name, or a module that maps
+        (batch, channel, height, width) to (batch, feature).
     effort
         `"quick"`, `"standard"` or `"thorough"`.
     finetune
@@ -110,6 +112,17 @@ class TIPoolClassifier(ImageClassifier):
             for trunk in trunks
         ]
 
+    def _on_patches(self) -> RegionPoolClassifier:
+        model = RegionPoolClassifier(CODES[self.effort])
+        shared = {name: value for name, value in self.get_params(deep=False).items() if name in model.get_params()}
+        return model.set_params(**shared | {"transforms": default_transforms(self.transforms), "regions": "learned"})
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        if self.backbone != "patches":
+            return super()._restore(fitted)
+        (model := self._on_patches())._restore(fitted)
+        self.fitted_, self.network_ = model.fitted_, model.network_
+
     def _network(self) -> nn.Module:
         fitted = self.fitted_
         pools = self._pools(fitted.trunks, fitted.framing, download=False)
@@ -128,7 +141,9 @@ class TIPoolClassifier(ImageClassifier):
         check_choice("effort", self.effort, Effort)
         check_choice("regions", self.regions, Regions)
         if self.backbone == "patches":
-            raise InputError("In Python, the patches backbone is RegionPoolClassifier(transforms=...).")
+            model = self._on_patches().fit(self._images(X, fitting=True), y, groups=groups, checkpoints=checkpoints)
+            self.fitted_, self.network_, self._fitted_settings = model.fitted_, model.network_, self._settings()
+            return self
         if self.image_size is not None and not 8 <= self.image_size <= MAX_SIZE:
             raise InputError(f"image_size must be from 8 to {MAX_SIZE}, not {self.image_size}.")
         if self.backbone == "paper" and self.image_size not in (None, 32):

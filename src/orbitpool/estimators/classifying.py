@@ -125,7 +125,7 @@ class ImageClassifier(ClassifierMixin, FramedEstimator):
             y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # Few images a class is normal.
                 check_classification_targets(y)
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             raise InputError(f"The labels aren't classes. {' '.join(str(error).split())}") from error
         if len(y) != count:
             raise InputError(f"There are {count} images but {len(y)} labels.")

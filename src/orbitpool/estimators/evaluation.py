@@ -22,6 +22,8 @@ INVARIANCE_IMAGES, BINS = 8, 10
 def class_numbers(model: ImageClassifier, labels: Any) -> np.ndarray:
     """Each label's place in `classes_`. Labels are matched by name, so the folder "7" is the class 7."""
     places = {str(name): place for place, name in enumerate(model.classes_)}
+    if model.classes_.dtype.kind == "f":
+        places |= {name.removesuffix(".0"): place for name, place in places.items()}
     names = [str(label) for label in np.ravel(labels)]
     if unknown := [name for name in names if name not in places]:
         raise InputError(f"The model has no class {unknown[0]!r}. Its classes are {', '.join(list(places)[:20])}.")
@@ -107,7 +109,7 @@ def cross_validate(
     The folds run through joblib, so `joblib.parallel_config` can send them to a cluster.
     """
     images, y = clone(model)._images(X, fitting=True), np.asarray(y)
-    labels, _ = model._encode(y, len(images))
+    labels, y = model._encode(y, len(images))[0], y.ravel()
     bundle = splits.bundles(np.array([splits.fingerprint(image) for _, image in images.read()]), groups)
     seed = model.random_state if isinstance(model.random_state, int) else 0
     parts = splits.folds(labels, bundle, folds, seed)

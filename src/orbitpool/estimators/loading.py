@@ -49,10 +49,9 @@ def load(
                     )
                 settings[name] = backbone
         model = KINDS[header.kind](**settings | {"device": device})
-        model.fitted_ = model.Learned(**header.fitted)
         model._fitted_settings = header.settings
         with torch.random.fork_rng([]), torch.inference_mode(False):
-            model.network_ = model._network().eval()
+            model._restore(header.fitted)
         model.network_.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     except InputError as error:
         raise InputError(f"Can't load {path}. {error}") from None

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from orbitpool.errors import InputError
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.atomic import PathLike, replacing
+from orbitpool.nn.patch_pool import has_patches
 
 TOLERANCE, OPSET = 1e-3, 18
 
@@ -42,7 +43,7 @@ def example_images(model: Any, count: int, height: int, width: int) -> np.ndarra
     coarse = torch.randn(count, len(scaling.mean), height // 4 + 2, width // 4 + 2, generator=generator)
     noise = torch.nn.functional.interpolate(coarse, (height, width), mode="bilinear").numpy()
     mean, deviation = np.array([scaling.mean, scaling.deviation], np.float32)[..., None, None]
-    return mean + noise * deviation * (1 if hasattr(model, "effort") else 64)  # Patch codes scale to 0-255, not to 1.
+    return mean + noise * deviation * (64 if has_patches(model.network_) else 1)  # Those scale to 0-255, not to 1.
 
 
 def input_size(model: Any) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """Labelled images from class folders, a label table or an .npz."""
 
-import os
+import re
 import unicodedata
 import zipfile
 from pathlib import Path
@@ -10,10 +10,9 @@ import numpy as np
 
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
+from orbitpool.io.divisions import split_folder, split_rows
 from orbitpool.io.folders import find_images, images_under, is_image, subfolders
 from orbitpool.io.tables import read_table
-
-SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
 class Dataset(NamedTuple):
@@ -37,31 +36,19 @@ def read_arrays(path: Path, split: str, *, labelled: bool = True) -> Dataset:
     images, labels = found
     if labelled and (labels.size != len(images) or not len(images)):
         raise InputError(f"{path} needs one label an image; it has {len(images)} images and labels of {labels.shape}.")
-    return Dataset(images, labels.reshape(-1))
-
-
-def split_folder(root: Path, split: str) -> Path:
-    """The `train` or `test` folder if `root` is divided so, and otherwise `root`."""
-    folders = subfolders(root) if root.is_dir() else []
-    splits = [folder for folder in folders if folder.name.lower() in SPLITS]
-    # Among other folders, one such name is a class (a railway train); two are a split.
-    if len(splits) < 2 and (not splits or len(folders) > 1):
-        return root
-    if not (chosen := [folder for folder in splits if folder.name.lower().startswith(split)]):
-        raise InputError(f"{root} has no '{split}' folder. Name the one to use, such as {splits[0]}.")
-    return chosen[0]
+    if images.ndim == 4 and len(set(images.shape[1:])) == 1 and images.shape[1] > 16:
+        raise InputError(f"{path} holds volumes of {images.shape[1:]}, not images. Save their slices or projections.")
+    return Dataset(images, (np.strings.decode(labels.astype(bytes)) if labels.dtype.kind == "S" else labels).reshape(-1))
 
 
 def _from_table(table: Path, split: str) -> Dataset:
-    rows = read_table(table)
-    # A table of both parts says which is which in a column, or by the folder that each file is in.
-    parts = [row.get("split", Path(os.path.relpath(row["file"], table.parent)).parts[0]).lower() for row in rows]
-    if len(SPLITS & set(parts)) > 1:
-        rows = [row for row, part in zip(rows, parts, strict=True) if part.startswith(split)]
-        if not rows:
-            raise InputError(f"{table} has no rows of the '{split}' split.")
+    rows = split_rows(read_table(table), table, split)
     groups = np.array([row["group"] for row in rows]) if "group" in rows[0] else None
     return Dataset([row["file"] for row in rows], np.array([row["label"] for row in rows]), groups)
+
+
+def _loose(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if is_image(path.name) and path.is_file())
 
 
 def _from_folders(root: Path, split: str) -> Dataset:
@@ -69,14 +56,20 @@ def _from_folders(root: Path, split: str) -> Dataset:
         return _from_table(root / "metadata.csv", split)
     if (part := split_folder(root, split)) != root:
         return _from_folders(part, split)
-    by_class = {folder: images_under(folder) for folder in subfolders(root)}
+    folders = subfolders(root)
+    if len(folders) == 1 and not _loose(root) and not _loose(folders[0]) and len(subfolders(folders[0])) > 1:
+        return _from_folders(folders[0], split)  # The folder that an archive unpacks into.
+    divided = not any(_loose(folder) or split_folder(folder, split) == folder for folder in folders)
+    by_class = {folder: images_under(split_folder(folder, split) if divided else folder) for folder in folders}
     if not (paths := [path for found in by_class.values() for path in found]):
         find_images([root])
         raise InputError(f"{root} needs one folder of images for each class, or give a table of files and labels.")
-    if loose := sorted(path for path in root.iterdir() if path.is_file() and is_image(path.name)):
+    if loose := _loose(root):
         raise InputError(f"{loose[0]} is in no class folder. Move it into one, or out of {root}.")
     if split == "train" and (empty := [folder for folder, found in by_class.items() if not found]):
         raise InputError(f"The class folder {empty[0]} holds no images. Add some, or remove it.")
+    if garbled := [folder for folder in folders if re.search("[\udc80-\udcff]", folder.name)]:
+        raise InputError(f"The name of the class folder {str(garbled[0])!r} is not UTF-8 text. Rename it.")
     labels = [unicodedata.normalize("NFC", folder.name) for folder, found in by_class.items() for _ in found]
     return Dataset(paths, np.array(labels))
 

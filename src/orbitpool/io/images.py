@@ -3,42 +3,21 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageSequence
+from PIL import Image
 
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
-from orbitpool.io.picture import Picture, check_size, upright
+from orbitpool.io.picture import Picture, check_size
+from orbitpool.io.pillow import read_pillow
 from orbitpool.io.tiff import arrange, named_axes, read_tiff
 
 TIFF = {".tif", ".tiff", ".btf", ".tf8", ".stk", ".lsm"}
 FITS = {".fits", ".fit", ".fts"}
-VENDOR = {".czi", ".nd2", ".lif", ".oir", ".vsi", ".svs", ".ndpi", ".ims", ".dcm", ".heic"}  # Named, not skipped.
-SUFFIXES = TIFF | FITS | VENDOR | {".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".bmp", ".gif", ".webp", ".pgm", ".ppm"}
-
-
-def _read_pillow(path: Path) -> Picture:
-    with Image.open(path) as image:
-        frames = image.n_frames if image.format in ("GIF", "PNG", "WEBP") else 1  # type: ignore[attr-defined]
-        check_size((frames, image.height, image.width, len(image.getbands())), frames)
-        palette, alpha = None, image.mode in ("RGBA", "LA")
-        if frames > 1:
-            pixels = np.stack([np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(image)])
-            alpha = False
-        elif image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
-            from imagecodecs import png_decode
-
-            pixels = png_decode(path.read_bytes())[None]  # Pillow would drop the low byte.
-            alpha = pixels.shape[-1] in (2, 4)
-        elif image.mode in ("CMYK", "YCbCr", "LAB", "PA"):
-            pixels = np.asarray(image.convert("RGB"))[None]
-        else:
-            pixels = np.atleast_3d(np.array(image, np.uint16 if image.mode.startswith("I") else None))[None]
-            if image.mode == "P":
-                colours = np.array(image.getpalette(), np.uint8).reshape(-1, 3)
-                palette = np.pad(colours, ((0, 256 - len(colours)), (0, 0)))
-            elif image.mode == "1":
-                pixels = pixels.view(np.uint8) > 0  # Pillow's True is the byte 255.
-        return Picture(upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1)), palette, alpha)
+JPEG = {".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".j2k", ".jpx", ".jpf"}
+OTHERS = {".png", ".apng", ".bmp", ".dib", ".gif", ".webp", ".avif", ".tga", ".pbm", ".pgm", ".ppm", ".pnm"}
+# These can't be read, but are named and not skipped.
+VENDOR = {".czi", ".nd2", ".lif", ".oir", ".vsi", ".svs", ".ndpi", ".ims", ".dcm", ".heic", ".heif", ".jxl"}
+SUFFIXES = TIFF | FITS | JPEG | OTHERS | VENDOR
 
 
 def _read_fits(path: Path, channel_axis: int | str | None) -> Picture:
@@ -70,9 +49,11 @@ def read_picture(path: PathLike, *, channel_axis: int | str | None = None) -> Pi
             raise InputError(
                 "convert it to OME-TIFF first, with Fiji (Plugins > Bio-Formats) or bfconvert; a photo, to JPEG"
             )
+        if suffix in (".csv", ".tsv", ".npz"):
+            raise InputError("give images or folders of them here. A classifier also takes one .npz on its own")
         if suffix in FITS:
             return _read_fits(path, channel_axis)
-        return read_tiff(path, channel_axis) if suffix in TIFF else _read_pillow(path)
+        return read_tiff(path, channel_axis) if suffix in TIFF else read_pillow(path)
     except InputError as error:
         raise InputError(f"Can't read {path}: {error}.") from None
     except Image.DecompressionBombError as error:

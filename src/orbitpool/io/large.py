@@ -16,7 +16,7 @@ from orbitpool.io.images import TIFF
 from orbitpool.io.tiff import arrange, calibration_of, named_axes
 from orbitpool.io.writing import tiff_options
 
-TILE = 1024
+TILE = 1024  # Of the file that is written.
 LARGE_PIXELS = 2**25  # A TIFF page with more is not read whole.
 
 
@@ -24,10 +24,9 @@ def is_large(path: Path) -> bool:
     if path.suffix.lower() not in TIFF:
         return path.suffix.lower() == ".zarr"
     try:
-        with tifffile.TiffFile(path) as file:
-            return (
-                file.pages.first.is_tiled and file.pages.first.imagelength * file.pages.first.imagewidth > LARGE_PIXELS
-            )
+        with tifffile.TiffFile(path, _multifile=False) as file:
+            page = file.pages.first
+            return page.is_tiled and page.imagelength * page.imagewidth > LARGE_PIXELS
     except (OSError, ValueError, IndexError):
         return False  # The ordinary reader says what is wrong with it.
 

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from orbitpool.errors import InputError
 from orbitpool.io.mask_checks import MAX_CLASSES, check_are_classes, distinct
+from orbitpool.io.palettes import renumbered, shared_palette
 from orbitpool.io.picture import Picture
 from orbitpool.io.sources import Images
 
@@ -23,6 +24,9 @@ def _values(picture: Picture, name: str, *, indices: bool) -> tuple[np.ndarray, 
     if picture.alpha:
         # An alpha of zeros over a drawing is unused; over one colour, it is an empty mask.
         unused = not pixels[..., -1].any() and (pixels != pixels[0, 0, 0]).any()
+        clear, black = pixels[..., -1] == 0, (pixels[..., -1] > 127) & ~pixels[..., :-1].any(-1)
+        if black.any() and clear.mean() > 0.5:
+            raise InputError(f"The mask {name} has black on a transparent ground, and both mean 0. Use another colour.")
         pixels = pixels[..., :-1] * (unused | (pixels[..., -1:] > 0))
     elif pixels.shape[-1] == 4 and (pixels[..., 3] == 255).all():
         pixels = pixels[..., :3]
@@ -33,6 +37,15 @@ def _values(picture: Picture, name: str, *, indices: bool) -> tuple[np.ndarray, 
             f"The mask {name} has {pixels.shape[-1]} channels; it needs one value or 8-bit colour a pixel."
         )
     return pixels.astype(np.int32) @ _PACK.astype(np.int32), True
+
+
+def _brightness(values: np.ndarray, packed: bool) -> np.ndarray:
+    return np.max(values[..., None] // _PACK % 256, axis=-1) if packed else values
+
+
+def _is_binary(found: np.ndarray) -> bool:
+    """Whether distinct values are black and the white of some depth, or one of those."""
+    return found[found != 0].tolist() in ([], [1], [255], [65535])
 
 
 def _skipped(unlabelled: Value, palette: np.ndarray | None, packed: bool) -> float:
@@ -62,7 +75,7 @@ class MaskStyle(BaseModel, frozen=True):
         cls, masks: Images, threshold: float | None, unlabelled: Value | None, classes: int | None = None
     ) -> Self:
         names, pictures = [masks.name(k) for k in range(len(masks))], [masks.picture(k) for k in range(len(masks))]
-        palette = _shared_palette(pictures)
+        palette = shared_palette(pictures) if threshold is None else None
         read = [
             _values(picture, name, indices=palette is not None) for picture, name in zip(pictures, names, strict=True)
         ]
@@ -78,18 +91,17 @@ class MaskStyle(BaseModel, frozen=True):
         if skip is not None and skip not in found:
             warnings.warn(f"No mask has the unlabelled value {unlabelled}, so every pixel is used.", stacklevel=2)
         if threshold is not None:
-            if not found[0] < threshold <= found[-1]:
-                raise InputError(
-                    f"The masks run from {found[0]} to {found[-1]}: the threshold {threshold:g} leaves one class."
-                )
+            levels = np.concatenate([_brightness(v, packed) for v, (_, packed) in zip(each, read, strict=True)])
+            if not (low := levels.min()) < threshold <= (high := levels.max()):
+                raise InputError(f"The masks run from {low} to {high}: the threshold {threshold:g} leaves one class.")
             return cls(values=[0, 255], dtype="|u1", threshold=threshold, unlabelled=skip)
         found = found[found != skip]
         if classes != len(found) or len(found) > MAX_CLASSES:
             check_are_classes(names, arrays, each, len(found), strokes=skip is not None)
         if classes not in (None, len(found)):
             raise InputError(f"The masks hold {len(found)} classes, not {classes}.")
-        if found.tolist() == [0, 1, 255] and not any({1, 255} <= set(values.tolist()) for values in each):
-            return cls(values=[0, 255], dtype="|u1", threshold=1, unlabelled=skip)  # 0/1 masks beside 0/255 ones.
+        if len(found) > 2 and found[0] == 0 and all(_is_binary(values[values != skip]) for values in each):
+            return cls(values=[0, 255], dtype="|u1", threshold=1, unlabelled=skip)  # Such as 0/1 beside 0/255.
         if len(found) < 2:
             raise InputError(f"The masks hold only the value {found.tolist()}; training needs at least two classes.")
         listed = None if palette is None else palette[: int(found.max()) + 1].tolist()
@@ -103,48 +115,17 @@ class MaskStyle(BaseModel, frozen=True):
         values = np.array(self.values)
         return (values[:, None] // _PACK % 256 if self.colour else values).astype(self.dtype)
 
-    def _renumbered(self, picture: Picture) -> Picture:
-        """The picture as indices into the training masks' palette, if it has the same colours in another order."""
-        if self.palette is None or picture.palette is None:
-            return picture
-        numbers = np.arange(len(picture.palette))
-        for index in distinct(picture.pixels.astype(np.uint16)):
-            colour = tuple(picture.palette[index].tolist())
-            if self.palette[index : index + 1] != [colour] and colour in self.palette:
-                numbers[index] = self.palette.index(colour)
-        return Picture(numbers[picture.pixels.astype(int)])
-
     def labels(self, picture: Picture, name: str) -> np.ndarray:
         """(slice, height, width) class numbers, with UNLABELLED for pixels to leave out."""
-        values, packed = _values(self._renumbered(picture), name, indices=self.palette is not None)
+        values, packed = _values(renumbered(picture, self.palette), name, indices=self.palette is not None)
         if self.threshold is not None:
-            bright = np.max(values[..., None] // _PACK % 256, axis=-1) if packed else values
-            labels = (bright >= self.threshold).astype(np.uint8)
+            labels = (_brightness(values, packed) >= self.threshold).astype(np.uint8)
         else:
             values = values * _PACK.sum() if self.colour and not packed else values
             known = np.array(self.values)
-            if (
-                known.tolist() in ([0, 1], [0, 255])
-                and distinct(values).tolist() in ([0, 1], [0, 255])
-                and self.unlabelled is None
-            ):
+            if self.unlabelled is None and _is_binary(known) and _is_binary(distinct(values)):
                 return (values > 0).astype(np.uint8)
             labels = np.searchsorted(known, values).clip(max=len(known) - 1).astype(np.uint8)
             if (unknown := (known[labels] != values) & (values != self.unlabelled)).any():
                 raise InputError(f"The mask {name} has the value {values[unknown][0]}, which the training masks don't.")
         return labels if self.unlabelled is None else np.where(values == self.unlabelled, np.uint8(UNLABELLED), labels)
-
-
-def _shared_palette(pictures: list[Picture]) -> Any:
-    """The palette, if all masks have one and agree on it. Programs that shrink PNGs renumber it file by file."""
-    if any(picture.palette is None for picture in pictures):
-        return None
-    shared = np.array(pictures[0].palette)
-    seen = np.zeros(len(shared), bool)
-    for picture in pictures:
-        used = distinct(picture.pixels.astype(np.uint16))
-        colours = picture.palette[used]  # type: ignore[index]
-        if used.max() >= len(shared) or (seen[used] & (shared[used] != colours).any(1)).any():
-            return None
-        shared[used], seen[used] = colours, True
-    return shared

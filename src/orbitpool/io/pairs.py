@@ -10,7 +10,7 @@ import numpy as np
 
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
-from orbitpool.io.datasets import split_folder
+from orbitpool.io.divisions import split_folder
 from orbitpool.io.folders import find_images
 from orbitpool.io.masks import MaskStyle
 from orbitpool.io.sources import Images

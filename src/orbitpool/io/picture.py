@@ -1,7 +1,8 @@
 """What a reader finds in an image file, and the limits on it."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,22 @@ class Picture:
     """Whether the palette is only a viewer's look-up table over intensities."""
     stack: tuple[int, ...] = ()
     """The lengths of the axes that make up the slices, such as time and depth."""
+    opacity: np.ndarray | None = None
+    """(slice, height, width, 1) in 8 bits, where the file has transparency but no channel for it."""
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Picture":
+        """With its planes cut or turned."""
+        opacity = None if self.opacity is None else function(self.opacity)
+        return replace(self, pixels=function(self.pixels), opacity=opacity)
 
     def colours(self) -> np.ndarray:
         return self.pixels if self.palette is None or self.tinted else self.palette[self.pixels[..., 0]]
 
     def visible(self) -> np.ndarray:
         """The colours, with anything transparent laid over white as a viewer would show it."""
-        if not self.alpha:
-            return self.colours()
-        colours, opacity = self.pixels[..., :-1], self.pixels[..., -1:]
+        colours, opacity = np.split(self.pixels, [-1], axis=-1) if self.alpha else (self.colours(), self.opacity)
+        if opacity is None:
+            return colours
         white = np.iinfo(opacity.dtype).max if opacity.dtype.kind in "iu" else 1
         if opacity.min() == white or opacity.max() == 0:  # Some programs write an unused alpha of zeros.
             return colours

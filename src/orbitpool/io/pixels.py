@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from orbitpool.errors import InputError
 
 FULL_RANGE = 2**14  # 16-bit values above this don't come from a 10, 12 or 14-bit camera.
+NO_DATA = 1e38  # Geographic software marks missing pixels with the largest float32.
 LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
@@ -24,13 +25,22 @@ def _has_opaque_alpha(image: np.ndarray) -> bool:
 
 
 def _numbers(image: np.ndarray, name: str) -> np.ndarray:
-    """A float32 copy, with NaN and infinity replaced by the channel's median."""
+    """A float32 copy, with NaN, infinity and missing pixels replaced by the channel's median."""
     values = np.where(image, np.float32(255), np.float32(0)) if image.dtype == bool else image.astype(np.float32)
-    if image.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+    if image.dtype.kind == "f" and not (finite := np.abs(values) < NO_DATA).all():
         if not finite.any(axis=(0, 1)).all():
             raise InputError(f"{name} has a channel with nothing but NaN or infinity.")
         values = np.where(finite, values, np.nanmedian(np.where(finite, values, np.nan), axis=(0, 1)))
     return values
+
+
+def _check_one_scale(tops: dict[float, str]) -> None:
+    """Refuse images of 0-1 beside images of 0-255. `tops` has an image's name for each peak."""
+    if tops and 1 / 16 < min(tops) <= 1 and 16 < max(tops) <= 255 and not any(1 < top <= 16 for top in tops):
+        raise InputError(
+            f"{tops[min(tops)]} has values up to {min(tops):g}, but {tops[max(tops)]} up to {max(tops):g}. "
+            "Give all images on one scale."
+        )
 
 
 class PixelFormat(BaseModel, frozen=True):
@@ -38,24 +48,29 @@ class PixelFormat(BaseModel, frozen=True):
     depth: int
     peak: float
     """The largest magnitude in the training images."""
+    faintest: float = 0
+    """The least of the training images' own peaks, blank ones aside."""
 
     @classmethod
     def common_to(cls, named: Iterable[tuple[str, np.ndarray]]) -> Self:
         """The format that all these (height, width, channel) images can be brought to."""
         examples: dict[int, str] = {}
-        stored, peaks = set(), dict[int, float]()
+        stored, peaks, tops = set(), dict[int, float](), dict[float, str]()
         for name, image in named:
             examples.setdefault(image.shape[-1] - _has_opaque_alpha(image), name)
             stored.add(image.shape[-1])
             peak = float(image.max() if image.dtype.kind == "u" else np.abs(_numbers(image, name)).max())
             peaks[_depth(image)] = max(peaks.get(_depth(image), 0), peak)
+            if peak and not _depth(image):
+                tops.setdefault(peak, name)
         if len(examples) > 1 and len(stored) > 1 and set(examples) != {1, 3}:
             (few, first), *_, (many, second) = sorted(examples.items())
             raise InputError(
                 f"The images differ in their channels: {first} has {few} and {second} has {many}. "
                 "Pick the shared ones with --channels."
             )
-        return cls(channels=max(examples), depth=max(peaks), peak=peaks[max(peaks)])
+        _check_one_scale(tops)
+        return cls(channels=max(examples), depth=max(peaks), peak=peaks[max(peaks)], faintest=min(tops, default=0))
 
     def conform(self, image: np.ndarray, name: str) -> np.ndarray:
         """(height, width, channel) as float32 in the training images' channels and units."""
@@ -68,7 +83,8 @@ class PixelFormat(BaseModel, frozen=True):
             return values
         if {have, self.channels} == {1, 3}:
             return values @ LUMA if have == 3 else values.repeat(3, axis=-1)
-        hint = " Arrays must be (height, width, channel)." if image.shape[0] == self.channels else ""
+        hint = " If the last is opacity, pass the file's path." if have in (2, 4) else ""
+        hint = " Arrays must be (height, width, channel)." if image.shape[0] == self.channels else hint
         raise InputError(f"{name} has {have} channels, but the model takes {self.channels}.{hint}")
 
     def conform_tile(self, tile: np.ndarray, name: str, mean: list[float]) -> np.ndarray:
@@ -76,7 +92,7 @@ class PixelFormat(BaseModel, frozen=True):
         if _depth(tile) and self.depth not in (0, _depth(tile)):
             raise InputError(f"{name} is {_depth(tile)}-bit but the training images are {self.depth}-bit. Convert it.")
         if tile.dtype.kind == "f":
-            tile = np.where(np.isfinite(tile), tile, mean if len(mean) == tile.shape[-1] else np.mean(mean))
+            tile = np.where(np.abs(tile) < NO_DATA, tile, mean if len(mean) == tile.shape[-1] else np.mean(mean))
         return self.unscaled().conform(tile, name)
 
     def unscaled(self) -> "PixelFormat":
@@ -99,10 +115,19 @@ class PixelFormat(BaseModel, frozen=True):
                 f"{name} is {depth}-bit but the training images are {self.depth}-bit, and with 16-bit values up "
                 f"to only {wide:.0f} there is no telling how the two scales relate. Save them all at one depth."
             )
-        fractions = self.depth and self.peak > 16 and image.dtype.kind == "f" and values.min() >= 0 and 0 < top <= 1
-        if fractions or (image.dtype.kind in "iu" and not self.depth and self.peak <= 1 and top > 16):
+        if self._on_another_scale(image, values, top):
             raise InputError(
                 f"{name} has values up to {top:g}, but the training images go up to {self.peak:g}. "
                 "Give all images on one scale."
             )
         return 1
+
+    def _on_another_scale(self, image: np.ndarray, values: np.ndarray, top: float) -> bool:
+        """Measured floats can span any range, so they are judged only if the training images were alike in theirs."""
+        alike = self.depth or self.peak < 16 * self.faintest
+        if image.dtype.kind == "f" and 0 < top <= 1:
+            return bool(alike and self.peak > 16 and values.min() >= 0)
+        if image.dtype.kind in "iu" and not self.depth and self.peak <= 1:
+            return top > 16
+        whitest = 1 if self.peak <= 1 and not self.depth else 255
+        return bool(alike and self.depth != 16 and self.peak <= 255 and top > 16 * whitest and values.mean() > whitest)

@@ -5,19 +5,35 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+from PIL import Image
 
 from orbitpool.errors import InputError
 from orbitpool.io.images import read_picture
 from orbitpool.io.picture import Picture
+from orbitpool.io.pillow import from_pillow
 
 T = TypeVar("T")
 Projection = Literal["max", "mean"]
 Place = tuple[int, int | None]  # An item, and one of its slices or all of it.
 KEPT_BYTES = 2**29  # Training reads each file twice; this much is kept in between.
+
+
+def _from_array(array: np.ndarray, number: int) -> Picture:
+    if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"Image {number} must be numbers of (height, width[, channel]), not {array.dtype} {array.shape}."
+        )
+    if array.ndim == 3 and min(array.shape[1:]) > 16 and len(array) <= (16 if array.shape[1] == array.shape[2] else 4):
+        raise InputError(f"Image {number} is {array.shape}, which looks channels-first. Move its channels last.")
+    return Picture(np.atleast_3d(array)[None])
+
+
+def _holds_images(shape: tuple[int, ...]) -> bool:
+    one_in_colour = len(shape) == 3 and shape[2] <= 4 and min(shape[:2]) > 16
+    return len(shape) in (3, 4) and not one_in_colour
 
 
 class Images:
@@ -38,9 +54,10 @@ class Images:
         if isinstance(given, str | os.PathLike):
             raise InputError(f"Expected a list of images, not the one path {given}. For a folder, see read_dataset.")
         self.items = np.asarray(given) if hasattr(given, "__array__") else list(given)
-        if isinstance(self.items, np.ndarray) and self.items.dtype.kind not in "OU" and self.items.ndim not in (3, 4):
+        numbers = isinstance(self.items, np.ndarray) and self.items.dtype.kind not in "OU"
+        if numbers and not _holds_images(np.shape(self.items)):
             raise InputError(
-                f"Expected an array of (image, height, width[, channel]), not {self.items.shape}. "
+                f"Expected an array of (image, height, width[, channel]), not {np.shape(self.items)}. "
                 "Put a single image in a list; for flat rows, set image_shape."
             )
         if not len(self.items):
@@ -91,23 +108,14 @@ class Images:
         number, plane = self._place(index)
         item = self.items[number]
         if not isinstance(item, str | os.PathLike):
-            array = np.asarray(item.convert("RGB") if getattr(item, "mode", None) in ("P", "CMYK") else item)
-            if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
-                raise InputError(
-                    f"Image {number} must be numbers of (height, width[, channel]), not {array.dtype} {array.shape}."
-                )
-            if array.ndim == 3 and array.shape[0] <= 4 and min(array.shape[1:]) > 16:
-                raise InputError(
-                    f"Image {number} is {array.shape}, which looks channels-first. Move its channels last."
-                )
-            return Picture(np.atleast_3d(array)[None])
+            return from_pillow(item) if isinstance(item, Image.Image) else _from_array(np.asarray(item), number)
         picture = (
             self._kept.get(number) or self._latest.get(number) or read_picture(item, channel_axis=self.channel_axis)
         )
         self._latest = {number: picture}
         if number not in self._kept and picture.pixels.nbytes <= self._room:
             self._kept[number], self._room = picture, self._room - picture.pixels.nbytes - 1000
-        return picture if plane is None else replace(picture, pixels=picture.pixels[plane : plane + 1])
+        return picture if plane is None else picture.mapped(lambda planes: planes[plane : plane + 1])
 
     def slices(self, index: int) -> np.ndarray:
         """(slice, height, width, channel), with only the chosen channels."""

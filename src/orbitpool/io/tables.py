@@ -28,17 +28,19 @@ def _rows(table: Path) -> Iterator[tuple[int, dict[str, str]]]:
     except UnicodeDecodeError:
         raise InputError(f'{table} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        for row in reader:
+        lines = io.StringIO(text)
+        head = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        for row in head:
             names = [re.sub("[^a-z0-9]", "", cell.lower()) for cell in row]
             found = {key: [names.index(a) for a in aliases if a in names] for key, aliases in HEADERS.items()}
             if found["file"] and found["label"]:
-                for cells in reader:
+                body = csv.reader(lines, head.dialect, strict=True)  # Or an open quote would swallow the other rows.
+                for cells in body:
                     if any(cell.strip() for cell in cells) and cells != row:
                         cells += [""] * len(row)
-                        yield reader.line_num, {key: cells[at[0]].strip() for key, at in found.items() if at}
+                        yield head.line_num + body.line_num, {k: cells[at[0]].strip() for k, at in found.items() if at}
                 return
-    raise InputError(f"{table} needs a header with the columns 'file' and 'label'.")
+    raise InputError(f"{table} needs a header with the columns 'file' and 'label'. If it has no labels, move it away.")
 
 
 def read_table(table: Path) -> list[dict[str, str]]:
@@ -54,7 +56,7 @@ def read_table(table: Path) -> list[dict[str, str]]:
                     index.setdefault("/".join(parts[start:]).casefold(), []).append(path)
         return index
 
-    rows = []
+    rows, labels = [], dict[str, str]()
     try:
         for line, row in _rows(table):
             if empty := [column for column, cell in row.items() if not cell]:
@@ -63,13 +65,14 @@ def read_table(table: Path) -> list[dict[str, str]]:
             key = unicodedata.normalize("NFC", name.removeprefix("./")).casefold()
             matches = [str(table.parent / name)] if (table.parent / name).is_file() else by_ending().get(key, [])
             if len(matches) != 1:
-                problem = f"could be {matches[0]} or {matches[1]}" if matches else f"is not under {table.parent}"
-                raise InputError(
-                    f"{table}, line {line}: {row['file']} {problem}. Give its path from the table's folder."
-                )
-            rows.append(row | {"file": matches[0], "label": unicodedata.normalize("NFC", row["label"])})
+                problem = f"could be {matches[0]} or {matches[1]}" if matches else "is not under the table's folder"
+                raise InputError(f"{table}, line {line}: {row['file']} {problem}. Give its path from that folder.")
+            label = unicodedata.normalize("NFC", row["label"])
+            if (earlier := labels.setdefault(matches[0], label)) != label:
+                raise InputError(f"{table}, line {line}: {row['file']} is both {earlier!r} and {label!r}. Keep one.")
+            rows.append(row | {"file": matches[0], "label": label})
     except csv.Error as error:
-        raise InputError(f"{table} is not a CSV table: {error}.") from None
+        raise InputError(f"{table} is not a CSV table ({error}). Look for a quotation mark without its pair.") from None
     if not rows:
         raise InputError(f"{table} has a header but no rows.")
     return rows

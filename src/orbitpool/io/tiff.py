@@ -10,6 +10,7 @@ import tifffile
 
 from orbitpool.errors import InputError
 from orbitpool.io.picture import Picture, check_size, upright
+from orbitpool.io.pillow import read_pillow
 
 MOST_CHANNELS = 16  # An unlabelled axis longer than this is taken for slices.
 
@@ -20,9 +21,11 @@ def named_axes(axes: str, shape: tuple[int, ...], channel_axis: int | str | None
     `channel_axis` is an axis of the array as stored, "none" for slices, or "never", which takes even a
     labelled channel axis for slices.
     """
+    if axes[-1] == "Q" and shape[-1] == 1:  # Saved as image[..., None].
+        return named_axes(axes[:-1], shape[:-1], channel_axis) + "C"
     if channel_axis == "never":
         return axes.replace("C", "Q")
-    unlabelled = [k for k, axis in enumerate(axes) if axis in "QI"]
+    unlabelled = [k for k, axis in enumerate(axes) if axis in "QI" and shape[k] > 1]
     if set(axes) & set("CS") or len(axes) < 3 or channel_axis == "none":
         return axes
     if channel_axis is None and unlabelled and shape[-1] <= MOST_CHANNELS < min(shape[-3:-1]):
@@ -33,9 +36,10 @@ def named_axes(axes: str, shape: tuple[int, ...], channel_axis: int | str | None
         others, at = "YX".rjust(len(axes) - 1, "Z"), int(channel_axis) % len(axes)
         return others[:at] + "C" + others[at:]
     if any(shape[k] <= MOST_CHANNELS for k in unlabelled):
+        likely = min(unlabelled[-1], len(shape) - 1, key=lambda axis: shape[axis])
         raise InputError(
-            f"its shape is {shape}, and it doesn't say whether axis {unlabelled[-1]} holds channels or "
-            f"slices. Pass --channel-axis {unlabelled[-1]} for channels, or --channel-axis none for slices"
+            f"its shape is {shape}, and it doesn't say whether axis {likely} holds channels or "
+            f"slices. Pass --channel-axis {likely} for channels, or --channel-axis none for slices"
         )
     return axes
 
@@ -55,7 +59,10 @@ def calibration_of(file: tifffile.TiffFile, page: Any) -> dict[str, Any]:
         sizes = (images[0] if isinstance(images, list) else images)["Pixels"]
         return found | {"ome": True, "metadata": {k: v for k, v in sizes.items() if k.startswith("PhysicalSize")}}
     if described := file.imagej_metadata:
-        return found | {"imagej": True, "metadata": {k: described[k] for k in ("unit", "spacing") if k in described}}
+        kept = {key: described[key] for key in ("unit", "spacing") if key in described}
+        if "unit" in kept:  # A TIFF's description is ASCII; this is how ImageJ writes a µ.
+            kept["unit"] = "".join(c if c.isascii() else f"\\u{ord(c):04X}" for c in str(kept["unit"]))
+        return found | {"imagej": True, "metadata": kept}
     return found
 
 
@@ -64,6 +71,9 @@ def read_tiff(path: Path, channel_axis: int | str | None) -> Picture:
     with tifffile.TiffFile(path, _multifile=False) as file:
         series, *others = file.series
         page, shape = series.keyframe, series.shape
+        jpeg = page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)  # Its decoder gives RGB.
+        if page.photometric in (tifffile.PHOTOMETRIC.CIELAB, tifffile.PHOTOMETRIC.YCBCR) and not jpeg:
+            return read_pillow(path)
         if others and file.is_shaped and all(other.shape == shape for other in others):  # Appended page by page.
             axes, shape, read = "I" + series.axes, (len(file.series), *shape), file.series
         else:

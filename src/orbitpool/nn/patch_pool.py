@@ -53,6 +53,10 @@ def region_sums(weight: Tensor, blocks: Tensor, rows: Tensor, views: Tensor, tab
     return (pooled if pooled.shape[3] * turns == len(weight) else pooled[..., : len(weight) // turns]).flatten(2)
 
 
+def has_patches(network: nn.Module) -> bool:
+    return any(isinstance(part, PatchEncoder) for part in network.modules())
+
+
 class PatchPool(nn.Module):
     """Framed images → (batch, region × code): the maximum over `transforms`, averaged over `augment`.
 

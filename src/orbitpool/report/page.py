@@ -14,12 +14,12 @@ from PIL import Image
 
 from orbitpool.estimators import evaluation
 from orbitpool.estimators.overlap import foreground_dice
-from orbitpool.estimators.regions import RegionPoolClassifier
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.atomic import PathLike, replacing
 from orbitpool.io.description import as_rows, describe
 from orbitpool.io.pairs import mask_source
 from orbitpool.io.sources import Images
+from orbitpool.nn.patch_pool import has_patches
 from orbitpool.report import plots, probes, sheets
 from orbitpool.report.pictures import displayable
 
@@ -62,7 +62,8 @@ def _classifier(model: Any, images: Images, y: Any) -> dict[str, Any]:
     _, firsts = np.unique(true[examples], return_index=True)
     alike = examples[true[examples] == true[examples[0]]][:8]
     rows = zip(names, confusion.diagonal(), confusion.sum(1), confusion.sum(0), strict=True)
-    regions = isinstance(model, RegionPoolClassifier)
+    patches = has_patches(model.network_)
+    regions = patches or (model.regions == "learned" and len(getattr(model.network_.pools[-1].trunk, "pools", ())))
     return {
         "scores": scores,
         "columns": ["images", "recall", "precision"],
@@ -81,11 +82,8 @@ def _classifier(model: Any, images: Images, y: Any) -> dict[str, Any]:
         "turning": plots.plot_turning(model, images.part([examples[len(examples) // 2]])),
         "canonical": len(model.transforms_) > 1 and sheets.plot_canonical(model, images.part(alike.tolist())),
         "evidence": sheets.plot_evidence(model, images.part(examples[np.sort(firsts)[:4]].tolist())),
-        "dictionary": regions and sheets.plot_dictionary(model),
-        "regions": (
-            regions or (model.regions == "learned" and len(getattr(model.network_.pools[-1].trunk, "pools", ())))
-        )
-        and sheets.plot_regions(model),
+        "dictionary": patches and sheets.plot_dictionary(model),
+        "regions": regions and sheets.plot_regions(model),
     }
 
 

@@ -9,9 +9,8 @@ from matplotlib.ticker import PercentFormatter
 from orbitpool.estimators.evaluation import class_numbers, classifier_scores, reliability
 from orbitpool.estimators.invariance import copies_of
 from orbitpool.estimators.segmenter import TIPoolSegmenter
-from orbitpool.io.sources import Images
 from orbitpool.report.pictures import displayable
-from orbitpool.report.probes import as_stored
+from orbitpool.report.probes import as_stored, one_image
 from orbitpool.transforms import rotations
 from orbitpool.transforms.warps import central_disc
 
@@ -82,7 +81,7 @@ def plot_turning(model: Any, image: Any) -> Figure:
 
     For a segmenter: the mean probability, over a central disc, of the classes after the first.
     """
-    images = image if isinstance(image, Images) else model._images([image])
+    images = one_image(model, image)
     segmenting, turns = isinstance(model, TIPoolSegmenter), rotations(24)
     pixels = images.slices(0)[0] if segmenting else images[0]
     if segmenting:

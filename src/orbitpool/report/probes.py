@@ -15,6 +15,10 @@ from orbitpool.transforms.warps import border, positions
 GRID, NEIGHBOURS, MOST_IMAGES = 6, 7, 20_000
 
 
+def one_image(model: Any, image: Any) -> Images:
+    return image if isinstance(image, Images) else model._images([image])
+
+
 def framed(model: Any, images: Images) -> Tensor:
     return torch.cat([model.fitted_.framing(batch) for batch in tensors(images, model.fitted_.pixels)])
 

@@ -88,7 +88,7 @@ def plot_regions(model: Any, *, codes: Sequence[int] | None = None) -> Figure:
 
 def plot_overlay(model: Any, image: Any, mask: Any = None) -> Figure:
     """An image, a segmenter's mask over it and, given the true mask, the errors. Of a stack, the first slice."""
-    images = image if isinstance(image, Images) else model._images([image])
+    images = probes.one_image(model, image)
     pixels = images.slices(0)[:1]
     found, picture = model._stack(pixels, images.name(0), probabilities=False)[0], displayable(pixels[0], 768)
     figure, (row,) = _sheet(1, 2 if mask is None else 3, 3)

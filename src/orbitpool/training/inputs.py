@@ -18,8 +18,8 @@ from orbitpool.training.devices import resident
 from orbitpool.transforms.framing import rescale
 from orbitpool.transforms.warps import Fill
 
-MAX_SIZE = 8192
-Side = Annotated[int, Field(gt=0, le=MAX_SIZE)]
+MAX_FRAME = 8192
+Side = Annotated[int, Field(gt=0, le=MAX_FRAME)]
 BATCH_VALUES = 2**19
 HALF_LIMIT = 6e4  # Within what float16 holds.
 TRAINING_BYTES = 2**30  # Framed training images beyond this go to a temporary file.

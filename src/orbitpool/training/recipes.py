@@ -23,6 +23,7 @@ MAX_SIZE = 1024
 PLAIN = {"quick": 130_000, "standard": 1_000_000, "thorough": 3_000_000}
 STEERED = {"quick": 72_000, "standard": 220_000, "thorough": 640_000}
 FIELDS = {"quick": [4, 8, 12, 24], "standard": [8, 12, 12, 32], "thorough": [8, 16, 16, 32]}
+CODES = {"quick": 200, "standard": 800, "thorough": 1600}
 DINO, CONVNEXT, RESNET = "vit_small_patch14_dinov2.lvd142m", "convnext_atto.d2_in1k", "resnet18.a1_in1k"
 
 

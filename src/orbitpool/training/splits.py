@@ -26,7 +26,10 @@ def bundles(*keys: np.ndarray | None) -> np.ndarray:
     """Number the images so that any two that share a value of any key get one number."""
     if len({len(key) for key in keys if key is not None}) > 1:
         raise InputError("There must be one group for each image.")
-    given = [np.unique(key, return_inverse=True, return_index=True) for key in keys if key is not None]
+    try:
+        given = [np.unique(np.ravel(key), return_inverse=True, return_index=True) for key in keys if key is not None]
+    except TypeError:
+        raise InputError("The groups must be all names or all numbers, with none missing.") from None
     firsts = np.concatenate([first[inverse] for _, first, inverse in given])
     count = len(firsts) // len(given)
     links = coo_array((np.ones(len(firsts)), (np.arange(len(firsts)) % count, firsts)), shape=(count, count))

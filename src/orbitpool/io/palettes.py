@@ -1,0 +1,38 @@
+"""When the indices of palette masks can be taken for their classes."""
+
+from typing import Any
+
+import numpy as np
+
+from orbitpool.io.mask_checks import distinct
+from orbitpool.io.picture import Picture
+
+
+def shared_palette(pictures: list[Picture]) -> Any:
+    """The palette, if all masks have one and agree on it. Programs that shrink PNGs renumber it file by file."""
+    if any(picture.palette is None for picture in pictures):
+        return None
+    shared = np.array(pictures[0].palette)
+    seen = np.zeros(len(shared), bool)
+    for picture in pictures:
+        used = distinct(picture.pixels.astype(np.uint16))
+        colours = picture.palette[used]  # type: ignore[index]
+        if used.max() >= len(shared) or (seen[used] & (shared[used] != colours).any(1)).any():
+            return None
+        shared[used], seen[used] = colours, True
+    greys = shared[seen, 0].astype(int)
+    if (shared[seen] == greys[:, None]).all() and len(set(greys)) == len(greys) and (np.diff(greys) < 0).any():
+        return None  # Grey masks whose numbering, such as white first, says nothing.
+    return shared
+
+
+def renumbered(picture: Picture, palette: list[tuple[int, int, int]] | None) -> Picture:
+    """The picture as indices into `palette`, if it has the same colours in another order."""
+    if palette is None or picture.palette is None:
+        return picture
+    numbers = np.arange(len(picture.palette))
+    for index in distinct(picture.pixels.astype(np.uint16)):
+        colour = tuple(picture.palette[index].tolist())
+        if palette[index : index + 1] != [colour] and colour in palette:
+            numbers[index] = palette.index(colour)
+    return Picture(numbers[picture.pixels.astype(int)])
