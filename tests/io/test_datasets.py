@@ -56,6 +56,7 @@ def test_folders_that_are_no_data_set(tmp_path, names, message):
         "file,label\nimages/a.png,001\nimages/b c.png,NA\n",
         "\ufeffLabel;File Name\r\n001;images\\a.png\r\n;\r\n\r\nNA;images\\b c.png\r\n",
         "My plankton, 2026\n\nFILE\tCLASS\tnote\na\t001\tx, y\nb c\t NA \n",
+        'file,label,note\n"a.png" ,001,"odd" shape\nb c,NA,"two\nlines"\n',
         'file_name, label\n"a.png", "001"\n./images/b c.png,NA',
     ],
 )
@@ -75,8 +76,9 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
         (b"file,label\nx/a.png,\n", "line 2: the label is empty"),
         (b"file,label\n\nz.png,1\n", "line 3: z.png is not under"),
         (b"file,label\na,1\n", "could be"),
+        (b"file,label,split\nx/a.png,1,0\ny/a.png,2,1\n", "the split '0'"),
         (b"x/a.png,1\n", "needs a header"),
-        (b'file,label,note\nx/a.png,1,"big\ny/a.png,2,\n', "quotation mark"),
+        (b'file,label,note\nx/a.png,1,"big\ny/a.png,2,\n', "line 2: a quotation mark"),
         (b"file,label\nx/a.png,1\nx/a.png,2\n", "line 3: x/a.png is both '1' and '2'"),
         (b"file,label,split\nx/a.png,1,train\ny/a.png,2,trian\n", "the split 'trian'"),
         ("file,label\nx/a.png,é\n".encode("cp1252"), "UTF-8"),
@@ -130,6 +132,8 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
         (["i/1.jpg", "i/10.jpg"], ["m/1.png", "m/10.png"]),
         (["i/a.tif", "i/a_b.tif"], ["m/a_mask.png", "m/a_b_mask.png"]),
         (["i/img_1.png", "i/img_2.png"], ["m/mask_1.png", "m/mask_2.png"]),
+        (["i/21_training.tif", "i/22_training.tif"], ["m/21_manual1.gif", "m/22_manual1.gif"]),
+        (["i/t000.tif", "i/t001.tif"], ["m/man_seg000.tif", "m/man_seg001.tif"]),
         (["i/a.png", "i/b.png"], ["i/a_mask.png", "i/b_mask.png"]),
         (["i/x/a.png", "i/y/a.png"], ["m/x/a-vessels.png", "m/y/a-vessels.png"]),
     ],
@@ -175,7 +179,7 @@ def test_other_ways_to_divide_folders(tmp_path, training, test):
     assert listing(op.read_dataset(tmp_path, split="test")) == [("1.png", "a"), ("1.png", "b")]
 
 
-@pytest.mark.parametrize("classes", [["car", "train"], ["test_fail", "test_pass"], ["pond", "test_tube", "train_yard"]])
+@pytest.mark.parametrize("classes", [["car", "train"], ["test_card", "valid_id"], ["pond", "test_tube", "train_yard"]])
 def test_classes_named_like_parts_stay_classes(tmp_path, classes):
     touch(tmp_path, *(f"{name}/1.png" for name in classes))
     (tmp_path / "t.csv").write_text("file,label\n" + "".join(f"{name}/1.png,{name}\n" for name in classes))

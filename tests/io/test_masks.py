@@ -93,11 +93,14 @@ def test_an_empty_transparent_mask_is_background(tmp_path):
     assert np.array_equal(read(write_images(tmp_path, drawn))[1], [LABELS // 2, 0 * LABELS])
 
 
-def test_time_and_depth_stay_apart(tmp_path):
-    tifffile.imwrite(tmp_path / "in.tif", np.tile(LABELS, (2, 3, 1, 1)), imagej=True, metadata={"axes": "TZYX"})
+@pytest.mark.parametrize(("kind", "axes"), [("imagej", "TZYX"), ("imagej", "TYX"), ("ome", "ZTYX"), ("ome", "ZYX")])
+def test_time_and_depth_stay_what_they_are(kind, axes, tmp_path):
+    stack = np.tile(LABELS, (2, 3, 1, 1)[-len(axes) :])
+    tifffile.imwrite(tmp_path / "in.tif", stack, photometric="minisblack", metadata={"axes": axes}, **{kind: True})
     picture = read_picture(tmp_path / "in.tif")
     write_mask(tmp_path / "out.tif", picture.pixels[..., 0], read([LABELS])[0], picture)
-    assert tifffile.imread(tmp_path / "out.tif").shape == (2, 3, 9, 12)
+    with tifffile.TiffFile(tmp_path / "out.tif") as file:
+        assert (file.series[0].axes, file.series[0].shape) == (axes, stack.shape)
 
 
 def test_jpeg_masks_name_the_option(tmp_path):
@@ -136,3 +139,21 @@ def test_a_unit_in_latin_1_is_written_as_imagej_does(tmp_path):
     (tmp_path / "in.tif").write_bytes((tmp_path / "in.tif").read_bytes().replace(b"unit=um", b"unit=\xb5m"))
     write_mask(tmp_path / "out.tif", LABELS[None], read([LABELS])[0], read_picture(tmp_path / "in.tif"))
     assert read_picture(tmp_path / "out.tif").calibration["metadata"]["unit"] == r"\u00B5m"
+
+
+def test_a_white_ground_at_index_0_stays_the_background(tmp_path):
+    binary, ramp = LABELS // 2, np.arange(256, dtype=np.uint8)[::-1, None].repeat(3, 1)
+    with_palette(binary * 255, ramp).save(tmp_path / "imagej.png")
+    with_palette(binary, ramp[[0, 255]]).save(tmp_path / "short.png")
+    for name in "imagej.png", "short.png":
+        assert np.array_equal(read([tmp_path / name])[1][0], binary)
+    assert np.array_equal(read([binary * 255])[0].labels(read_picture(tmp_path / "imagej.png"), "")[0], binary)
+
+
+def test_palette_instances_are_thresholded_by_index(tmp_path):
+    with_palette(LABELS, COLOURS[::-1]).save(tmp_path / "in.png")
+    style, (labels,) = read([tmp_path / "in.png"], threshold=1)
+    write_mask(tmp_path / "out.png", labels[None], style, Picture(labels))
+    assert np.array_equal(op.read_image(tmp_path / "out.png"), (LABELS > 0) * 255)
+    with pytest.raises(op.InputError, match="from 1 to 3"):
+        read([LABELS + 1], threshold=1)

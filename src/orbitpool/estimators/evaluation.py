@@ -108,6 +108,8 @@ def cross_validate(
 
     The folds run through joblib, so `joblib.parallel_config` can send them to a cluster.
     """
+    if not isinstance(model, ImageClassifier):
+        raise InputError("cross_validate takes a classifier. For a segmenter, use scikit-learn's cross_val_score.")
     images, y = clone(model)._images(X, fitting=True), np.asarray(y)
     labels, y = model._encode(y, len(images))[0], y.ravel()
     bundle = splits.bundles(np.array([splits.fingerprint(image) for _, image in images.read()]), groups)

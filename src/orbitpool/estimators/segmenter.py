@@ -29,7 +29,8 @@ TILE = 1024  # Its halo adds a third to the work; larger tiles fall out of the c
 class TIPoolSegmenter(Estimator):
     """A pixel classifier whose masks turn with the image.
 
-    Images and masks are arrays, or lists of arrays of any sizes, or of paths. A stack is taken slice by slice.
+    Images and masks are arrays, or lists of arrays of any sizes, or of paths.
+    A file that holds a stack is taken slice by slice; in an array, each slice is an image.
 
     Parameters
     ----------

@@ -45,8 +45,10 @@ def transfer_regions(
         The classifier's L2 penalty.
     """
     check_choice("classifier", classifier, Loss)
-    first, *others = sources = [sources] if isinstance(sources, RegionPoolClassifier) else list(sources)
+    first, *others = sources = list(sources) if isinstance(sources, Sequence) else [sources]
     for source in sources:
+        if not isinstance(source, RegionPoolClassifier):
+            raise InputError(f"Regions come from a RegionPoolClassifier, not a {type(source).__name__}.")
         check_is_fitted(source)
     framing = first.fitted_.framing
     for other in others:

@@ -11,7 +11,7 @@ import numpy as np
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.divisions import split_folder, split_rows
-from orbitpool.io.folders import find_images, images_under, is_image, subfolders
+from orbitpool.io.folders import find_images, images_under, loose_images, subfolders
 from orbitpool.io.tables import read_table
 
 
@@ -38,7 +38,9 @@ def read_arrays(path: Path, split: str, *, labelled: bool = True) -> Dataset:
         raise InputError(f"{path} needs one label an image; it has {len(images)} images and labels of {labels.shape}.")
     if images.ndim == 4 and len(set(images.shape[1:])) == 1 and images.shape[1] > 16:
         raise InputError(f"{path} holds volumes of {images.shape[1:]}, not images. Save their slices or projections.")
-    return Dataset(images, (np.strings.decode(labels.astype(bytes)) if labels.dtype.kind == "S" else labels).reshape(-1))
+    return Dataset(
+        images, (np.strings.decode(labels.astype(bytes)) if labels.dtype.kind == "S" else labels).reshape(-1)
+    )
 
 
 def _from_table(table: Path, split: str) -> Dataset:
@@ -47,24 +49,25 @@ def _from_table(table: Path, split: str) -> Dataset:
     return Dataset([row["file"] for row in rows], np.array([row["label"] for row in rows]), groups)
 
 
-def _loose(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if is_image(path.name) and path.is_file())
-
-
 def _from_folders(root: Path, split: str) -> Dataset:
     if (root / "metadata.csv").is_file():
         return _from_table(root / "metadata.csv", split)
     if (part := split_folder(root, split)) != root:
         return _from_folders(part, split)
     folders = subfolders(root)
-    if len(folders) == 1 and not _loose(root) and not _loose(folders[0]) and len(subfolders(folders[0])) > 1:
+    if (
+        len(folders) == 1
+        and not loose_images(root)
+        and not loose_images(folders[0])
+        and len(subfolders(folders[0])) > 1
+    ):
         return _from_folders(folders[0], split)  # The folder that an archive unpacks into.
-    divided = not any(_loose(folder) or split_folder(folder, split) == folder for folder in folders)
+    divided = not any(loose_images(folder) or split_folder(folder, split) == folder for folder in folders)
     by_class = {folder: images_under(split_folder(folder, split) if divided else folder) for folder in folders}
     if not (paths := [path for found in by_class.values() for path in found]):
         find_images([root])
         raise InputError(f"{root} needs one folder of images for each class, or give a table of files and labels.")
-    if loose := _loose(root):
+    if loose := loose_images(root):
         raise InputError(f"{loose[0]} is in no class folder. Move it into one, or out of {root}.")
     if split == "train" and (empty := [folder for folder, found in by_class.items() if not found]):
         raise InputError(f"The class folder {empty[0]} holds no images. Add some, or remove it.")

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from orbitpool.errors import InputError
-from orbitpool.io.folders import subfolders
+from orbitpool.io.folders import loose_images, subfolders
 
 _WORDS = {
     "train": ("train", "training"),
@@ -26,18 +26,22 @@ def _wanted(split: str, parts: set[str | None]) -> str:
     return "val" if split == "test" and split not in parts else split
 
 
+def _part_in(folder: Path) -> str | None:
+    """A folder of images that merely mentions a part, such as `test_tube`, is a class."""
+    plain = re.sub("[_ -]?(set|data|images)$", "", folder.name.lower())
+    return _PARTS.get(plain) or (part if (part := _mentioned(folder.name)) and not loose_images(folder) else None)
+
+
 def split_folder(root: Path, split: str) -> Path:
     """The `train` or `test` folder if `root` is divided so, and otherwise `root`."""
     folders = subfolders(root) if root.is_dir() else []
-    parts = {folder: _mentioned(folder.name) for folder in folders}
-    if None in parts.values() or len(set(parts.values())) < max(2, len(parts)):
-        parts = {folder: _PARTS[folder.name.lower()] for folder in folders if folder.name.lower() in _PARTS}
+    parts = {folder: part for folder in folders if (part := _part_in(folder))}
     # Among other folders, one such name is a class (a railway train); two are a split.
-    if len(parts) < 2 and (not parts or len(folders) > 1):
+    if len(set(parts.values())) < 2 and (not parts or len(folders) > 1):
         return root
     wanted = _wanted(split, set(parts.values()))
-    if not (chosen := [folder for folder, part in parts.items() if part == wanted]):
-        raise InputError(f"{root} has no '{split}' folder. Name the one to use, such as {min(parts)}.")
+    if len(chosen := [folder for folder, part in parts.items() if part == wanted]) != 1:
+        raise InputError(f"{root} has no single '{split}' folder. Name the one to use, such as {min(chosen or parts)}.")
     return chosen[0]
 
 
@@ -53,7 +57,7 @@ def _part_of(row: dict[str, str], table: Path) -> str | None:
 def split_rows(rows: list[dict[str, str]], table: Path, split: str) -> list[dict[str, str]]:
     """A table of several parts says which is which in a column, or by the folder that each file is in."""
     parts = [_part_of(row, table) for row in rows]
-    if len(set(parts) if "split" in rows[0] else set(parts) - {None}) < 2:
+    if len({row["split"].lower() for row in rows} if "split" in rows[0] else set(parts) - {None}) < 2:
         return rows
     if None in parts:
         row = rows[parts.index(None)]

@@ -26,6 +26,11 @@ def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not is_clutter(path.name))
 
 
+def loose_images(folder: Path) -> list[Path]:
+    """Those in the folder itself."""
+    return sorted(path for path in folder.iterdir() if is_image(path.name) and path.is_file())
+
+
 def _refuse(error: OSError) -> None:
     raise InputError(f"Can't read {error.filename}: {error.strerror}.")
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from orbitpool.errors import InputError
 from orbitpool.io.mask_checks import MAX_CLASSES, check_are_classes, distinct
-from orbitpool.io.palettes import renumbered, shared_palette
+from orbitpool.io.palettes import is_inverted_ramp, is_white_on_black, renumbered, shared_palette
 from orbitpool.io.picture import Picture
 from orbitpool.io.sources import Images
 
@@ -20,7 +20,7 @@ Value = float | Sequence[int]
 
 def _values(picture: Picture, name: str, *, indices: bool) -> tuple[np.ndarray, bool]:
     """(slice, height, width) of numbers, and whether they are packed colours."""
-    pixels = picture.pixels if indices else picture.colours()
+    pixels = picture.pixels if indices or is_inverted_ramp(picture.palette) else picture.colours()
     if picture.alpha:
         # An alpha of zeros over a drawing is unused; over one colour, it is an empty mask.
         unused = not pixels[..., -1].any() and (pixels != pixels[0, 0, 0]).any()
@@ -75,7 +75,9 @@ class MaskStyle(BaseModel, frozen=True):
         cls, masks: Images, threshold: float | None, unlabelled: Value | None, classes: int | None = None
     ) -> Self:
         names, pictures = [masks.name(k) for k in range(len(masks))], [masks.picture(k) for k in range(len(masks))]
-        palette = shared_palette(pictures) if threshold is None else None
+        palette = shared_palette(pictures) if threshold in (None, 1) else None  # A higher one is of brightness.
+        if palette is not None and unlabelled is None and is_white_on_black(pictures, palette):
+            palette = None
         read = [
             _values(picture, name, indices=palette is not None) for picture, name in zip(pictures, names, strict=True)
         ]
@@ -90,11 +92,13 @@ class MaskStyle(BaseModel, frozen=True):
             )
         if skip is not None and skip not in found:
             warnings.warn(f"No mask has the unlabelled value {unlabelled}, so every pixel is used.", stacklevel=2)
+        listed = None if palette is None else palette[: int(found.max()) + 1].tolist()
         if threshold is not None:
             levels = np.concatenate([_brightness(v, packed) for v, (_, packed) in zip(each, read, strict=True)])
-            if not (low := levels.min()) < threshold <= (high := levels.max()):
+            low, high = levels.min(), levels.max()
+            if not low < threshold <= high:
                 raise InputError(f"The masks run from {low} to {high}: the threshold {threshold:g} leaves one class.")
-            return cls(values=[0, 255], dtype="|u1", threshold=threshold, unlabelled=skip)
+            return cls(values=[0, 255], dtype="|u1", palette=listed, threshold=threshold, unlabelled=skip)
         found = found[found != skip]
         if classes != len(found) or len(found) > MAX_CLASSES:
             check_are_classes(names, arrays, each, len(found), strokes=skip is not None)
@@ -104,7 +108,6 @@ class MaskStyle(BaseModel, frozen=True):
             return cls(values=[0, 255], dtype="|u1", threshold=1, unlabelled=skip)  # Such as 0/1 beside 0/255.
         if len(found) < 2:
             raise InputError(f"The masks hold only the value {found.tolist()}; training needs at least two classes.")
-        listed = None if palette is None else palette[: int(found.max()) + 1].tolist()
         return cls(
             values=found.tolist(), dtype="|u1" if colour else dtype.str, colour=colour, palette=listed, unlabelled=skip
         )
@@ -127,5 +130,6 @@ class MaskStyle(BaseModel, frozen=True):
                 return (values > 0).astype(np.uint8)
             labels = np.searchsorted(known, values).clip(max=len(known) - 1).astype(np.uint8)
             if (unknown := (known[labels] != values) & (values != self.unlabelled)).any():
-                raise InputError(f"The mask {name} has the value {values[unknown][0]}, which the training masks don't.")
+                odd = tuple((values[unknown][0] // _PACK % 256).tolist()) if packed else values[unknown][0]
+                raise InputError(f"The mask {name} has the value {odd}, which the training masks don't.")
         return labels if self.unlabelled is None else np.where(values == self.unlabelled, np.uint8(UNLABELLED), labels)

@@ -24,9 +24,14 @@ def _key(path: str, root: PathLike) -> str:
     return unicodedata.normalize("NFC", relative).casefold().removesuffix(".ome")
 
 
+def _numbers(key: str) -> str:
+    return " ".join(re.findall(r"\d+", _AFFIX.sub("", key)))
+
+
 def pair_masks(images: PathLike, masks: PathLike, *, split: str = "train") -> tuple[list[str], list[str]]:
     """The image files, and the mask of each: its namesake, or one whose name adds a word such as `_mask`.
 
+    Where no name matches at all, as with `21_training` and `21_manual1`, the numbers in the names are used.
     Of folders that hold `train` and `test`, only `split` is read.
     """
     images, masks = split_folder(Path(images), split), split_folder(Path(masks), split)
@@ -42,24 +47,29 @@ def pair_masks(images: PathLike, masks: PathLike, *, split: str = "train") -> tu
     image_paths = [path for path in image_paths if Path(path).resolve() not in resolved]
     if not image_paths:
         raise InputError(f"{images} holds masks but no images.")
-    keys = {_key(path, images) for path in image_paths}
+    keys = [_key(path, images) for path in image_paths]
+    own = set(keys)
     index: dict[tuple[int, str], list[str]] = {}
     for path in mask_paths:
         key = _key(path, masks)
         index.setdefault((0, key), []).append(path)
-        if key not in keys:  # Another image's own mask is never a match.
+        if key not in own:  # Another image's own mask is never a match.
             index.setdefault((1, _AFFIX.sub("", key)), []).append(path)
             index.setdefault((2, re.sub("[_. -][a-z]+$", "", key)), []).append(path)
-    paired = []
-    for path in image_paths:
-        key = _key(path, images)
+        index.setdefault((3, _numbers(key)), []).append(path)
+
+    def by_name(key: str) -> list[str]:
         tries = (0, key), (1, key), (1, _AFFIX.sub("", key)), (2, key)
-        found = next((index[attempt] for attempt in tries if attempt in index), [])
+        return next((index[attempt] for attempt in tries if attempt in index), [])
+
+    matches = [by_name(key) for key in keys]
+    if not any(matches) and len(set(map(_numbers, keys)) - {""}) == len(keys):
+        matches = [index.get((3, _numbers(key)), []) for key in keys]
+    for path, found in zip(image_paths, matches, strict=True):
         if len(found) != 1:
             problem = f"has two masks, {found[0]} and {found[1]}" if found else f"has no mask in {masks}"
             raise InputError(f"The image {path} {problem}. Each needs one, with its name or its name and _mask.")
-        paired += found
-    return image_paths, paired
+    return image_paths, [found[0] for found in matches]
 
 
 def mask_source(y: Any) -> Images:

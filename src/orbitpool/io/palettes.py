@@ -20,10 +20,20 @@ def shared_palette(pictures: list[Picture]) -> Any:
         if used.max() >= len(shared) or (seen[used] & (shared[used] != colours).any(1)).any():
             return None
         shared[used], seen[used] = colours, True
-    greys = shared[seen, 0].astype(int)
-    if (shared[seen] == greys[:, None]).all() and len(set(greys)) == len(greys) and (np.diff(greys) < 0).any():
-        return None  # Grey masks whose numbering, such as white first, says nothing.
     return shared
+
+
+def is_inverted_ramp(palette: np.ndarray | None) -> bool:
+    """A viewer's way of showing 0 as white, as ImageJ does for its masks."""
+    return palette is not None and np.array_equal(palette.T, [range(255, -1, -1)] * 3)
+
+
+def is_white_on_black(pictures: list[Picture], palette: np.ndarray) -> bool:
+    """Whether grey masks were given a palette that happens to list their white, which is not the ground, first."""
+    counts = sum(np.bincount(picture.pixels.ravel(), minlength=len(palette)) for picture in pictures)
+    used = palette[np.flatnonzero(counts)]
+    grey = (used == used[:, :1]).all() and not is_inverted_ramp(palette)
+    return bool(grey and used[0, 0] > palette[np.argmax(counts), 0])
 
 
 def renumbered(picture: Picture, palette: list[tuple[int, int, int]] | None) -> Picture:

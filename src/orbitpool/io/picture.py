@@ -25,8 +25,8 @@ class Picture:
     """The pixel size, as arguments for `tifffile.imwrite`."""
     tinted: bool = False
     """Whether the palette is only a viewer's look-up table over intensities."""
-    stack: tuple[int, ...] = ()
-    """The lengths of the axes that make up the slices, such as time and depth."""
+    stack: dict[str, int] = field(default_factory=dict)
+    """The lengths of the time (T) and depth (Z) axes that make up the slices, if there are no others."""
     opacity: np.ndarray | None = None
     """(slice, height, width, 1) in 8 bits, where the file has transparency but no channel for it."""
 

@@ -34,11 +34,17 @@ def _numbers(image: np.ndarray, name: str) -> np.ndarray:
     return values
 
 
+def _white(peak: float) -> int | None:
+    """1 or 255 if images with this peak just about fill that scale. Measured values, such as fluxes, have none."""
+    return next((white for white in (1, 255) if 0.8 * white < peak <= white), None)
+
+
 def _check_one_scale(tops: dict[float, str]) -> None:
     """Refuse images of 0-1 beside images of 0-255. `tops` has an image's name for each peak."""
-    if tops and 1 / 16 < min(tops) <= 1 and 16 < max(tops) <= 255 and not any(1 < top <= 16 for top in tops):
+    low = max((top for top in tops if top <= 16), default=0)
+    if _white(low) == 1 and _white(max(tops)) == 255:
         raise InputError(
-            f"{tops[min(tops)]} has values up to {min(tops):g}, but {tops[max(tops)]} up to {max(tops):g}. "
+            f"{tops[low]} has values up to {low:g}, but {tops[max(tops)]} up to {max(tops):g}. "
             "Give all images on one scale."
         )
 
@@ -48,8 +54,6 @@ class PixelFormat(BaseModel, frozen=True):
     depth: int
     peak: float
     """The largest magnitude in the training images."""
-    faintest: float = 0
-    """The least of the training images' own peaks, blank ones aside."""
 
     @classmethod
     def common_to(cls, named: Iterable[tuple[str, np.ndarray]]) -> Self:
@@ -70,7 +74,7 @@ class PixelFormat(BaseModel, frozen=True):
                 "Pick the shared ones with --channels."
             )
         _check_one_scale(tops)
-        return cls(channels=max(examples), depth=max(peaks), peak=peaks[max(peaks)], faintest=min(tops, default=0))
+        return cls(channels=max(examples), depth=max(peaks), peak=peaks[max(peaks)])
 
     def conform(self, image: np.ndarray, name: str) -> np.ndarray:
         """(height, width, channel) as float32 in the training images' channels and units."""
@@ -83,7 +87,7 @@ class PixelFormat(BaseModel, frozen=True):
             return values
         if {have, self.channels} == {1, 3}:
             return values @ LUMA if have == 3 else values.repeat(3, axis=-1)
-        hint = " If the last is opacity, pass the file's path." if have in (2, 4) else ""
+        hint = " Pick some with --channels; an array's opacity is no channel." if have > self.channels else ""
         hint = " Arrays must be (height, width, channel)." if image.shape[0] == self.channels else hint
         raise InputError(f"{name} has {have} channels, but the model takes {self.channels}.{hint}")
 
@@ -123,11 +127,9 @@ class PixelFormat(BaseModel, frozen=True):
         return 1
 
     def _on_another_scale(self, image: np.ndarray, values: np.ndarray, top: float) -> bool:
-        """Measured floats can span any range, so they are judged only if the training images were alike in theirs."""
-        alike = self.depth or self.peak < 16 * self.faintest
+        white = _white(self.peak) if not self.depth else 2**self.depth - 1
         if image.dtype.kind == "f" and 0 < top <= 1:
-            return bool(alike and self.peak > 16 and values.min() >= 0)
+            return bool(white and self.peak > 16 and values.min() >= 0)
         if image.dtype.kind in "iu" and not self.depth and self.peak <= 1:
             return top > 16
-        whitest = 1 if self.peak <= 1 and not self.depth else 255
-        return bool(alike and self.depth != 16 and self.peak <= 255 and top > 16 * whitest and values.mean() > whitest)
+        return bool(white and top > 16 * white and values.mean() > white)

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike, replacing
@@ -21,24 +22,34 @@ HEADERS = {
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
+def _records(table: Path, reader: Any, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """The rest, with line numbers. One that spans lines must be well quoted, or it has swallowed other rows."""
+    done = reader.line_num
+    for cells in reader:
+        try:
+            list(csv.reader(lines[done : reader.line_num], reader.dialect, strict=reader.line_num > done + 1))
+        except csv.Error:
+            raise InputError(f"{table}, line {done + 1}: a quotation mark is never closed.") from None
+        yield done + 1, cells
+        done = reader.line_num
+
+
 def _rows(table: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """The rows under the header, with their line numbers. The header is the first row that names both columns."""
     try:
-        text = table.read_text("utf-8-sig")
+        lines = list(io.StringIO(table.read_text("utf-8-sig")))
     except UnicodeDecodeError:
         raise InputError(f'{table} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     for delimiter in ",;\t|":
-        lines = io.StringIO(text)
-        head = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        for row in head:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        for row in reader:
             names = [re.sub("[^a-z0-9]", "", cell.lower()) for cell in row]
             found = {key: [names.index(a) for a in aliases if a in names] for key, aliases in HEADERS.items()}
             if found["file"] and found["label"]:
-                body = csv.reader(lines, head.dialect, strict=True)  # Or an open quote would swallow the other rows.
-                for cells in body:
+                for line, cells in _records(table, reader, lines):
                     if any(cell.strip() for cell in cells) and cells != row:
                         cells += [""] * len(row)
-                        yield head.line_num + body.line_num, {k: cells[at[0]].strip() for k, at in found.items() if at}
+                        yield line, {key: cells[at[0]].strip() for key, at in found.items() if at}
                 return
     raise InputError(f"{table} needs a header with the columns 'file' and 'label'. If it has no labels, move it away.")
 
@@ -72,7 +83,7 @@ def read_table(table: Path) -> list[dict[str, str]]:
                 raise InputError(f"{table}, line {line}: {row['file']} is both {earlier!r} and {label!r}. Keep one.")
             rows.append(row | {"file": matches[0], "label": label})
     except csv.Error as error:
-        raise InputError(f"{table} is not a CSV table ({error}). Look for a quotation mark without its pair.") from None
+        raise InputError(f"{table} is not a CSV table: {error}.") from None
     if not rows:
         raise InputError(f"{table} has a header but no rows.")
     return rows

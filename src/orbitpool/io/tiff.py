@@ -22,7 +22,7 @@ def named_axes(axes: str, shape: tuple[int, ...], channel_axis: int | str | None
     labelled channel axis for slices.
     """
     if axes[-1] == "Q" and shape[-1] == 1:  # Saved as image[..., None].
-        return named_axes(axes[:-1], shape[:-1], channel_axis) + "C"
+        return axes[:-1] + "C"
     if channel_axis == "never":
         return axes.replace("C", "Q")
     unlabelled = [k for k, axis in enumerate(axes) if axis in "QI" and shape[k] > 1]
@@ -59,11 +59,20 @@ def calibration_of(file: tifffile.TiffFile, page: Any) -> dict[str, Any]:
         sizes = (images[0] if isinstance(images, list) else images)["Pixels"]
         return found | {"ome": True, "metadata": {k: v for k, v in sizes.items() if k.startswith("PhysicalSize")}}
     if described := file.imagej_metadata:
-        kept = {key: described[key] for key in ("unit", "spacing") if key in described}
+        kept = {key: described[key] for key in ("unit", "spacing", "finterval") if key in described}
         if "unit" in kept:  # A TIFF's description is ASCII; this is how ImageJ writes a µ.
             kept["unit"] = "".join(c if c.isascii() else f"\\u{ord(c):04X}" for c in str(kept["unit"]))
         return found | {"imagej": True, "metadata": kept}
     return found
+
+
+def _time_and_depth(axes: str, shape: tuple[int, ...], *, any_order: bool) -> dict[str, int]:
+    """Two axes that aren't named so, or in an order that ImageJ can't hold, are called T and Z all the same."""
+    stacked = [(axis, length) for axis, length in zip(axes, shape, strict=True) if axis not in "YXCS"]
+    letters = "".join(axis for axis, _ in stacked)
+    if letters == "T" or (letters == "ZT" and any_order):
+        return dict(stacked)
+    return {"T": stacked[0][1], "Z": stacked[1][1]} if len(stacked) == 2 else {}
 
 
 def read_tiff(path: Path, channel_axis: int | str | None) -> Picture:
@@ -99,5 +108,5 @@ def read_tiff(path: Path, channel_axis: int | str | None) -> Picture:
         # tifffile marks the last of any four channels as alpha; it is one only if the file came from elsewhere.
         alpha = alpha and not (file.is_shaped or file.is_ome)
         pixels = upright(pixels, page.tags.valueof("Orientation", 1))
-        stack = tuple(length for axis, length in zip(axes, shape, strict=True) if axis not in "YXCS")
+        stack = _time_and_depth(axes, shape, any_order=file.is_ome)
         return Picture(pixels, palette, alpha, calibration_of(file, page), bool(tinted), stack)

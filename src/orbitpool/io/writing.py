@@ -33,23 +33,24 @@ def tiff_options(calibration: dict[str, Any], axes: str, dtype: np.dtype) -> dic
 
 def _write_tiff(path: Path, planes: np.ndarray, axes: str, source: Picture, **options: Any) -> None:
     """Write (slice, ...) with the source's pixel size, and its time and depth axes."""
-    stack = source.stack if len(source.stack) == 2 else (len(planes),) * (len(planes) > 1)
+    stack = (source.stack or {"Z": len(planes)}) if len(planes) > 1 else {}
     plain = {"imagej": "C" in axes and not source.calibration.get("ome")}  # ImageJ's form is what names channels.
-    options = tiff_options(plain | source.calibration, ("", "Z", "TZ")[len(stack)] + axes, planes.dtype) | options
+    options = tiff_options(plain | source.calibration, "".join(stack) + axes, planes.dtype) | options
     with replacing(path) as partial:
-        tifffile.imwrite(partial, planes.reshape(*stack, *planes.shape[1:]), **options)
+        tifffile.imwrite(partial, planes.reshape(*stack.values(), *planes.shape[1:]), **options)
 
 
 def write_mask(path: Path, labels: np.ndarray, style: MaskStyle, source: Picture) -> None:
     """Write (slice, height, width) class numbers in the training masks' values, as PNG or TIFF by the suffix."""
+    indexed = style.palette and style.threshold is None
     values, palette = stored(style.classes)[labels], np.array(style.palette or [], np.uint16).reshape(-1, 3)
     if path.suffix == ".png":
         image = Image.fromarray(values[0])
-        if style.palette:
+        if indexed:
             image.putpalette(palette.ravel().tolist())
         with replacing(path) as partial:
             image.save(partial, compress_level=3)
-    elif style.palette:
+    elif indexed:
         colormap = 257 * np.pad(palette, ((0, max(0, 256 - len(palette))), (0, 0))).T
         _write_tiff(path, values, "YX", source, photometric="palette", colormap=colormap)
     elif style.colour:

@@ -53,14 +53,15 @@ class RegionPool(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         weight = self.weight
-        if codes.ndim != 4 or codes.shape[1] != len(weight):
-            raise ValueError(f"RegionPool takes (batch, {len(weight)}, height, width), not {tuple(codes.shape)}.")
+        if codes.ndim != 4 or codes.shape[1] != len(weight) or not codes.is_floating_point():
+            got = f"{codes.dtype} {tuple(codes.shape)}"
+            raise ValueError(f"RegionPool takes floats of (batch, {len(weight)}, height, width), not {got}.")
         if codes.shape[2:] != weight.shape[2:]:
             weight = F.interpolate(weight, codes.shape[2:], mode="bilinear", align_corners=True)
         # One product a channel. Left to itself, einsum picks an order of operands that is several times slower.
         maps = codes.flatten(2).transpose(0, 1)
         maps = maps if maps.stride(2) == 1 else maps.contiguous()
-        with torch.autocast(codes.device.type, enabled=False):  # Casting the codes would cost as much as summing them.
+        with torch.autocast("cpu", enabled=False):  # Casting the codes would cost as much as summing them.
             return torch.bmm(weight.flatten(2).to(codes.dtype), maps.mT).permute(2, 0, 1).flatten(1)
 
     def penalty(self, l2: float = 0.0, smooth: float = 0.01) -> Tensor:
