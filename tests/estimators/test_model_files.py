@@ -27,7 +27,7 @@ def test_loading_gives_the_same_answers_and_the_same_file(name, request, files, 
     assert (tmp_path / "again").read_bytes() == getattr(files, name).read_bytes()
 
 
-@pytest.mark.parametrize("name", ["classifier", "regions", "segmenter", "codes"])
+@pytest.mark.parametrize("name", ["classifier", "steerable", "timm", "regions", "segmenter", "codes"])
 def test_format_1_always_opens(name):
     model, expected = op.load(FIXTURES / f"format-1-{name}.safetensors"), np.load(FIXTURES / "format-1-answers.npz")
     found = model.transform(expected["images"]) if name == "codes" else model.predict_proba(expected["images"])
