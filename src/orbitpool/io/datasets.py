@@ -38,9 +38,9 @@ def read_arrays(path: Path, split: str, *, labelled: bool = True) -> Dataset:
         raise InputError(f"{path} needs one label an image; it has {len(images)} images and labels of {labels.shape}.")
     if images.ndim == 4 and len(set(images.shape[1:])) == 1 and images.shape[1] > 16:
         raise InputError(f"{path} holds volumes of {images.shape[1:]}, not images. Save their slices or projections.")
-    return Dataset(
-        images, (np.strings.decode(labels.astype(bytes)) if labels.dtype.kind == "S" else labels).reshape(-1)
-    )
+    if labels.dtype.kind == "S":
+        labels = np.strings.decode(labels.astype(bytes))
+    return Dataset(images, labels.reshape(-1))
 
 
 def _from_table(table: Path, split: str) -> Dataset:
@@ -55,13 +55,9 @@ def _from_folders(root: Path, split: str) -> Dataset:
     if (part := split_folder(root, split)) != root:
         return _from_folders(part, split)
     folders = subfolders(root)
-    if (
-        len(folders) == 1
-        and not loose_images(root)
-        and not loose_images(folders[0])
-        and len(subfolders(folders[0])) > 1
-    ):
-        return _from_folders(folders[0], split)  # The folder that an archive unpacks into.
+    lone = len(folders) == 1 and not loose_images(root) and not loose_images(folders[0])
+    if lone and len(subfolders(folders[0])) > 1:  # The folder that an archive unpacks into.
+        return _from_folders(folders[0], split)
     divided = not any(loose_images(folder) or split_folder(folder, split) == folder for folder in folders)
     by_class = {folder: images_under(split_folder(folder, split) if divided else folder) for folder in folders}
     if not (paths := [path for found in by_class.values() for path in found]):

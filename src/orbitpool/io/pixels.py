@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from orbitpool.errors import InputError
 
 FULL_RANGE = 2**14  # 16-bit values above this don't come from a 10, 12 or 14-bit camera.
-NO_DATA = 1e38  # Geographic software marks missing pixels with the largest float32.
+NO_DATA = np.float32(1e38)  # Geographic software marks missing pixels with the largest float32.
 LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 

@@ -96,7 +96,8 @@ class TIPool(nn.Module):
         self, body: list[nn.Module], closing: list[nn.Module], images: Tensor, members: TransformSet, maximum: bool
     ) -> tuple[Tensor, Tensor]:
         last = fusion.wants_channels_last(body, images)
-        if _tabulated(images, members):
+        # Beside a pretrained trunk the copies cost nothing, and loading their kernel takes a third of a second.
+        if _tabulated(images, members) and not hasattr(self.trunk, "working_pixels"):
             from orbitpool.kernels.copies import stacked_copies
 
             convolved = bool(body) and type(body[0]) is nn.Conv2d
