@@ -96,7 +96,8 @@ def _from_scratch(name: str, effort: Effort, data: Survey, size: int | None, ste
         trunk = TrunkSpec(name=name, size=size, width=48 if effort == "thorough" else 32)
         batch, head_copies = 64 if copies < 40_000 else 128 if copies < 120_000 else 256, copies // 2
     lesson = Lesson(trunk, max(40, copies // batch), batch, 0.03, scratch=True)
-    return Recipe(data.framing(size, span), [lesson], jitter.scaled(strength), max(50_000, head_copies))
+    trunks = 3 if steerable and effort == "thorough" else 1  # More steps or layers gained nothing for one of them.
+    return Recipe(data.framing(size, span), [lesson] * trunks, jitter.scaled(strength), max(50_000, head_copies))
 
 
 def _auto(effort: Effort, data: Survey, regions: Regions) -> list[Lesson]:
