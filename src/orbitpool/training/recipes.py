@@ -96,7 +96,7 @@ def _from_scratch(name: str, effort: Effort, data: Survey, size: int | None, ste
         trunk = TrunkSpec(name=name, size=size, width=48 if effort == "thorough" else 32)
         batch, head_copies = 64 if copies < 40_000 else 128 if copies < 120_000 else 256, copies // 2
     lesson = Lesson(trunk, max(40, copies // batch), batch, 0.03, scratch=True)
-    trunks = 3 if steerable and effort == "thorough" else 1  # More steps or layers gained nothing for one of them.
+    trunks = 3 if steerable and effort == "thorough" else 1  # A longer or deeper single trunk gained little.
     return Recipe(data.framing(size, span), [lesson] * trunks, jitter.scaled(strength), max(50_000, head_copies))
 
 
