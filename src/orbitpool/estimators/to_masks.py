@@ -86,10 +86,10 @@ def segment_to_folder(
 
     Returns the messages of the inputs that failed.
     """
-    paths = paths if isinstance(paths, str) else list(paths)
-    if not all(isinstance(path, str | os.PathLike) for path in paths):
+    images = model._images(paths)
+    if not all(isinstance(path, str | os.PathLike) for path in images.items):
         raise InputError("Masks are named after their images, so give a list of paths. For arrays, use predict.")
-    images, outputs, style = model._images(paths), mask_paths(model, paths, folder), model.fitted_.masks
+    outputs, style = mask_paths(model, list(images.items), folder), model.fitted_.masks
     # The first class is the background if it covered most of the training masks. Strokes on 0 don't tell.
     first = int(np.argmax(model.fitted_.counts) == 0 and style.unlabelled != 0)
 

@@ -39,8 +39,13 @@ def _values(picture: Picture, name: str, *, indices: bool) -> tuple[np.ndarray, 
     return pixels.astype(np.int32) @ _PACK.astype(np.int32), True
 
 
+def _unpacked(values: np.ndarray) -> np.ndarray:
+    """(..., RGB)"""
+    return values[..., None] // _PACK % 256
+
+
 def _brightness(values: np.ndarray, packed: bool) -> np.ndarray:
-    return np.max(values[..., None] // _PACK % 256, axis=-1) if packed else values
+    return _unpacked(values).max(-1) if packed else values
 
 
 def _is_binary(found: np.ndarray) -> bool:
@@ -116,7 +121,7 @@ class MaskStyle(BaseModel, frozen=True):
     def classes(self) -> np.ndarray:
         """Each class's value; for colour masks, (class, RGB)."""
         values = np.array(self.values)
-        return (values[:, None] // _PACK % 256 if self.colour else values).astype(self.dtype)
+        return (_unpacked(values) if self.colour else values).astype(self.dtype)
 
     def labels(self, picture: Picture, name: str) -> np.ndarray:
         """(slice, height, width) class numbers, with UNLABELLED for pixels to leave out."""
@@ -130,6 +135,6 @@ class MaskStyle(BaseModel, frozen=True):
                 return (values > 0).astype(np.uint8)
             labels = np.searchsorted(known, values).clip(max=len(known) - 1).astype(np.uint8)
             if (unknown := (known[labels] != values) & (values != self.unlabelled)).any():
-                odd = tuple((values[unknown][0] // _PACK % 256).tolist()) if packed else values[unknown][0]
+                odd = tuple(_unpacked(values[unknown][0]).tolist()) if packed else values[unknown][0]
                 raise InputError(f"The mask {name} has the value {odd}, which the training masks don't.")
         return labels if self.unlabelled is None else np.where(values == self.unlabelled, np.uint8(UNLABELLED), labels)

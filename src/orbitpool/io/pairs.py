@@ -28,6 +28,16 @@ def _numbers(key: str) -> str:
     return " ".join(re.findall(r"\d+", _AFFIX.sub("", key)))
 
 
+def _by_number(keys: list[str], masks: dict[str, str]) -> list[list[str]]:
+    """For each image, the masks that have its numbers; none unless those tell all the images apart."""
+    found: dict[str, list[str]] = {_numbers(key): [] for key in keys}
+    if "" in found or len(found) < len(keys):
+        return [[] for _ in keys]
+    for path, key in masks.items():
+        found.get(_numbers(key), []).append(path)
+    return list(found.values())
+
+
 def pair_masks(images: PathLike, masks: PathLike, *, split: str = "train") -> tuple[list[str], list[str]]:
     """The image files, and the mask of each: its namesake, or one whose name adds a word such as `_mask`.
 
@@ -56,15 +66,14 @@ def pair_masks(images: PathLike, masks: PathLike, *, split: str = "train") -> tu
         if key not in own:  # Another image's own mask is never a match.
             index.setdefault((1, _AFFIX.sub("", key)), []).append(path)
             index.setdefault((2, re.sub("[_. -][a-z]+$", "", key)), []).append(path)
-        index.setdefault((3, _numbers(key)), []).append(path)
 
     def by_name(key: str) -> list[str]:
         tries = (0, key), (1, key), (1, _AFFIX.sub("", key)), (2, key)
         return next((index[attempt] for attempt in tries if attempt in index), [])
 
     matches = [by_name(key) for key in keys]
-    if not any(matches) and len(set(map(_numbers, keys)) - {""}) == len(keys):
-        matches = [index.get((3, _numbers(key)), []) for key in keys]
+    if not any(matches):
+        matches = _by_number(keys, {path: _key(path, masks) for path in mask_paths})
     for path, found in zip(image_paths, matches, strict=True):
         if len(found) != 1:
             problem = f"has two masks, {found[0]} and {found[1]}" if found else f"has no mask in {masks}"

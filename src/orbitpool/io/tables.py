@@ -26,10 +26,11 @@ def _records(table: Path, reader: Any, lines: list[str]) -> Iterator[tuple[int, 
     """The rest, with line numbers. One that spans lines must be well quoted, or it has swallowed other rows."""
     done = reader.line_num
     for cells in reader:
-        try:
-            list(csv.reader(lines[done : reader.line_num], reader.dialect, strict=reader.line_num > done + 1))
-        except csv.Error:
-            raise InputError(f"{table}, line {done + 1}: a quotation mark is never closed.") from None
+        if reader.line_num > done + 1:
+            try:
+                list(csv.reader(lines[done : reader.line_num], reader.dialect, strict=True))
+            except csv.Error:
+                raise InputError(f"{table}, line {done + 1}: a quotation mark is never closed.") from None
         yield done + 1, cells
         done = reader.line_num
 
