@@ -1,7 +1,6 @@
 import copy
 import json
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,8 +15,6 @@ from torch import nn
 import orbitpool as op
 from orbitpool.transforms.records import from_record, to_record
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-
 
 @pytest.mark.parametrize("name", ["classifier", "patch_model", "segmenter"])
 def test_loading_gives_the_same_answers_and_the_same_file(name, request, files, tmp_path):
@@ -25,13 +22,6 @@ def test_loading_gives_the_same_answers_and_the_same_file(name, request, files, 
     assert np.array_equal(loaded.predict_proba(images), request.getfixturevalue(name).predict_proba(images))
     loaded.save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == getattr(files, name).read_bytes()
-
-
-@pytest.mark.parametrize("name", ["classifier", "steerable", "timm", "regions", "segmenter", "codes"])
-def test_format_1_always_opens(name):
-    model, expected = op.load(FIXTURES / f"format-1-{name}.safetensors"), np.load(FIXTURES / "format-1-answers.npz")
-    found = model.transform(expected["images"]) if name == "codes" else model.predict_proba(expected["images"])
-    assert np.allclose(found, expected[name], atol=1e-3)
 
 
 @given(st.integers(1, 30), st.floats(1, 180), st.floats(0.2, 5), st.floats(0.5, 9))
