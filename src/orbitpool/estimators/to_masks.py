@@ -11,12 +11,12 @@ from scipy import ndimage
 
 from orbitpool.errors import InputError
 from orbitpool.estimators.jobs import Rows, job
-from orbitpool.estimators.segmenter import TIPoolSegmenter, most_likely
+from orbitpool.estimators.large_masks import segment_large
+from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io import large
 from orbitpool.io.atomic import PathLike
-from orbitpool.io.images import FITS, TIFF
 from orbitpool.io.tables import write_table
-from orbitpool.io.writing import fits_png, stored, write_mask, write_probabilities
+from orbitpool.io.writing import mask_name, write_mask, write_probabilities
 
 
 def mask_paths(model: TIPoolSegmenter, paths: Sequence[PathLike], folder: PathLike) -> list[Path]:
@@ -28,9 +28,7 @@ def mask_paths(model: TIPoolSegmenter, paths: Sequence[PathLike], folder: PathLi
         names = [Path(*(part.strip(":\\") for part in path.parts[shared:])) for path in inputs]  # Drives may differ.
     outputs, seen = [], dict[str, Path]()
     for path, name in zip(inputs, names, strict=True):
-        own = name.suffix.lower() in (".tif", ".tiff", ".zarr")
-        flat = name.suffix.lower() not in TIFF | FITS | {".gif"} and fits_png(model.fitted_.masks)
-        outputs.append(Path(folder, name if own else name.with_suffix(".png" if flat else ".tif")))
+        outputs.append(Path(folder, mask_name(name, model.fitted_.masks)))
         if seen.setdefault(str(outputs[-1]).casefold(), path) != path:
             raise InputError(
                 f"{seen[str(outputs[-1]).casefold()]} and {path} would both give {outputs[-1]}. Rename one."
@@ -59,20 +57,6 @@ def _objects(labels: np.ndarray, classes: np.ndarray, first: int) -> Iterator[li
                 yield [plane, number := number + 1, name, size, right, down]
 
 
-def _segment_large(model: TIPoolSegmenter, source: Path, target: Path) -> None:
-    image, values = large.LargeImage(source, model.channels, model.channel_axis), stored(model.classes_)
-    pixels = model.fitted_.pixels
-
-    def masks() -> Iterator[np.ndarray]:
-        for plane in range(image.slices):
-            for tile in model.tiles(image.height, image.width, large.TILE):
-                raw = pixels.conform_tile(image.read(plane, *tile.read), str(source), model.fitted_.scaling.mean)
-                yield values[most_likely(model.predict_tile(raw, tile)).numpy()]
-
-    with image:
-        image.write_like(target, masks(), values)
-
-
 def segment_to_folder(
     model: TIPoolSegmenter,
     paths: Sequence[PathLike],
@@ -98,7 +82,7 @@ def segment_to_folder(
         if large.is_large(Path(name)):
             if probabilities or objects:
                 raise InputError(f"{name} is segmented tile by tile, which gives neither probability maps nor objects.")
-            _segment_large(model, Path(name), output)
+            segment_large(model, Path(name), output)
             return []
         found, source = model._stack(images.slices(index), name, probabilities=probabilities), images.picture(index)
         if len(found) > 1 and output.suffix == ".png":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
-from orbitpool.io.images import SUFFIXES
+from orbitpool.io.images import is_image_name
 
 
 def is_clutter(name: str) -> bool:
@@ -14,7 +14,7 @@ def is_clutter(name: str) -> bool:
 
 
 def is_image(name: str) -> bool:
-    return not is_clutter(name) and name[name.rfind(".") :].lower() in SUFFIXES
+    return not is_clutter(name) and is_image_name(name)
 
 
 def _is_zarr(path: PathLike) -> bool:

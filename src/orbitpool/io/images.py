@@ -20,6 +20,20 @@ VENDOR = {".czi", ".nd2", ".lif", ".oir", ".vsi", ".svs", ".ndpi", ".ims", ".dcm
 SUFFIXES = TIFF | FITS | JPEG | OTHERS | VENDOR
 
 
+def image_stem(path: PathLike) -> str:
+    """The file's name without its suffix."""
+    return Path(path).stem
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def files_of(path: PathLike) -> list[Path]:
+    """Every file that the image at `path` is read from. The first one stands for the image in a listing."""
+    return [Path(path)]
+
+
 def _read_fits(path: Path, channel_axis: int | str | None) -> Picture:
     try:
         from astropy.io import fits

@@ -8,12 +8,21 @@ import tifffile
 from PIL import Image
 
 from orbitpool.io.atomic import replacing
+from orbitpool.io.images import FITS, TIFF
 from orbitpool.io.masks import MaskStyle
 from orbitpool.io.picture import Picture
 
 
 def fits_png(style: MaskStyle) -> bool:
     return all(value.is_integer() and 0 <= value < (2**24 if style.colour else 2**16) for value in style.values)
+
+
+def mask_name(image: Path, style: MaskStyle) -> Path:
+    """The image's name, with the suffix of a format that can hold its mask."""
+    suffix = image.suffix.lower()
+    if suffix in (".tif", ".tiff", ".zarr"):
+        return image
+    return image.with_suffix(".png" if suffix not in TIFF | FITS | {".gif"} and fits_png(style) else ".tif")
 
 
 def stored(values: np.ndarray) -> np.ndarray:
