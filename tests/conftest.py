@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import pytest
+import timm
 import torch
 from hypothesis import HealthCheck, settings
 from samples import blobs, shapes, write_images
@@ -47,6 +48,13 @@ def files(tmp_path_factory, classifier, patch_model, segmenter):
     for name, arrays in zip(["images", "masks"], blobs(3, 1), strict=True):
         write_images(root / name, arrays)
     return SimpleNamespace(**{path.name: path for path in root.iterdir()})
+
+
+@pytest.fixture
+def untrained(monkeypatch):
+    """timm's models with random weights, so that nothing is downloaded."""
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **options: create(name, **options))
 
 
 @pytest.fixture

@@ -65,3 +65,18 @@ def python(*arguments, **options):
     return subprocess.run(
         [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=300, check=False, **options
     )
+
+
+def interrupt(monkeypatch, owner, name, *counts):
+    """Make a function raise Ctrl-C once it has run so many times. Returns the list of its calls' arguments."""
+    calls, original = [], getattr(owner, name)
+
+    def counted(*arguments):
+        result = original(*arguments)
+        calls.append(arguments)
+        if len(calls) in counts:
+            raise KeyboardInterrupt
+        return result
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls

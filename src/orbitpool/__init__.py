@@ -1,5 +1,6 @@
 """Image classifiers and segmenters whose answer doesn't change when the image is turned."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +65,9 @@ _HOMES = {
 }
 __all__ = ["nn", "report"]
 __all__ += _HOMES
+
+if "torch" in sys.modules:  # A checkpoint that holds a Φ may be loaded before any of our names is used.
+    import_module("orbitpool.transforms")
 
 
 def __getattr__(name: str) -> Any:

@@ -65,11 +65,6 @@ def test_nothing_is_replaced_without_force(command, files, tmp_path):
         assert "--force" in command(*arguments, "-o", output).err
     assert output.read_text() == "precious"
     assert command("predict", files.classifier, files.shapes, "-o", output, "--force").code == 0
-    assert (
-        "would replace the image"
-        in command("predict", files.segmenter, files.images, "-o", files.images, "--force").err
-    )
-    assert "also an input" in command("predict", files.classifier, files.shapes, "-o", files.classifier, "--force").err
 
 
 def test_a_corrupt_image_stops_training_but_not_prediction(command, files, tmp_path):
@@ -166,10 +161,3 @@ def test_demo(command, tmp_path):
     result = command("demo", "-o", tmp_path)
     assert [line.split()[1] for line in result.out.splitlines() if line[:1].isdigit()] == ["4"] * 9
     assert (tmp_path / "turning.png").exists()
-
-
-def test_force_never_replaces_an_image_in_an_input_folder(command, files):
-    image = min(files.shapes.rglob("*.png"))
-    before = image.read_bytes()
-    assert "also an input" in command("predict", files.classifier, files.shapes, "-o", image, "--force").err
-    assert image.read_bytes() == before

@@ -7,12 +7,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 from samples import python, shapes
 from torch import nn
 
 import orbitpool as op
+from orbitpool.io.tensor_file import read_tensors, write_tensors
 from orbitpool.transforms.records import from_record, to_record
 
 
@@ -53,7 +53,7 @@ def test_a_module_and_a_function_are_passed_again(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda header: header.update(format=2), "newer"),
+        (lambda header: header.update(format=3), "newer"),
         (lambda header: header.update(kind="os.system"), "damaged"),
         (lambda header: header.update(padding="x" * 2**24), "limit"),
         (lambda header: header["fitted"]["trunks"][0].update(name="hf-hub:someone/model"), "timm model's name"),
@@ -62,12 +62,37 @@ def test_a_module_and_a_function_are_passed_again(tmp_path):
     ],
 )
 def test_an_edited_header_is_refused(files, tmp_path, edit, message):
-    with safe_open(files.classifier, "np") as file:
-        header = json.loads(file.metadata()["orbitpool"])
+    header, arrays = read_tensors(files.classifier)
     edit(header)
-    save_file(load_file(files.classifier), tmp_path / "model", {"orbitpool": json.dumps(header)})
+    write_tensors(tmp_path / "model", header, arrays)
     with pytest.raises(op.InputError, match=message):
         op.load(tmp_path / "model")
+
+
+def test_any_flipped_bit_is_noticed_or_changes_nothing(command, files, tmp_path):
+    contents, random = files.patch_model.read_bytes(), np.random.default_rng(0)
+    header, refused = 8 + int.from_bytes(contents[:8], "little"), 0
+    version = contents.index(b'format\\": 2') + 10
+    flips = [(version, bit) for bit in range(8)] + [(len(contents) - 1, 0)]
+    flips += [
+        (place, random.integers(8)) for end in (header, len(contents)) for place in random.integers(end, size=150)
+    ]
+    for place, bit in flips:
+        (tmp_path / "model").write_bytes(contents[:place] + bytes([contents[place] ^ 1 << bit]) + contents[place + 1 :])
+        try:
+            assert op.load(tmp_path / "model").digest() == op.load(files.patch_model).digest()
+        except op.InputError:
+            refused += 1
+    assert refused > 0.98 * len(flips)
+    assert "damaged" in command("info", tmp_path / "model").err
+
+
+@pytest.mark.parametrize("name", ["classifier", "patch_model", "segmenter"])
+def test_a_later_default_does_not_change_a_saved_model(name, files, request, monkeypatch):
+    expected, images = request.getfixturevalue(name), np.stack(shapes(2)[0])
+    for module in "base", "regions":
+        monkeypatch.setattr(f"orbitpool.estimators.{module}.rotations", lambda _: op.rotations(3))
+    assert np.array_equal(op.load(getattr(files, name)).predict_proba(images), expected.predict_proba(images))
 
 
 CAPPED = """
@@ -87,7 +112,7 @@ def test_unusable_files_are_refused_under_a_cap_on_memory_and_time(files, tmp_pa
     (tmp_path / "empty").touch()
     torch.save({"a": 1}, tmp_path / "pickle")
     save_file({"a": np.zeros(1)}, tmp_path / "foreign")
-    save_file({}, tmp_path / "future", {"orbitpool": '{"format": 2}'})
+    save_file({}, tmp_path / "future", {"orbitpool": '{"format": 3}'})
     save_file({}, tmp_path / "wordy", {"orbitpool": "x" * (2**24 + 1)})
     reasons = dict.fromkeys(["cut", "empty", "pickle"], "cut short or damaged")
     reasons |= {"foreign": "not an orbitpool model", "future": "newer", "wordy": "the limit", "missing": "no such file"}

@@ -7,13 +7,6 @@ import orbitpool as op
 from orbitpool.training import recipes
 
 
-@pytest.fixture
-def untrained(monkeypatch):
-    """timm's models with random weights, so that nothing is downloaded."""
-    create = timm.create_model
-    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **options: create(name, **options))
-
-
 @pytest.mark.usefixtures("untrained")
 @pytest.mark.parametrize(
     ("backbone", "channels", "settings"),
@@ -39,20 +32,42 @@ def test_timm_models(backbone, channels, settings, tmp_path):
         assert not weight.equal(weight[:1].expand_as(weight))
 
 
-def test_a_failed_download_names_the_way_out(monkeypatch):
-    def offline(*_, **__):
-        raise OSError("no route")
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (ConnectionError("no route"), "could not be downloaded.*Check the network"),
+        (OSError(30, "Read-only file system", "/home/.cache"), "Read-only file system.*Set HF_HOME"),
+        (OSError(28, "No space left on device"), "No space left.*Set HF_HOME"),
+        (RuntimeError("Missing key in state_dict"), "timm can't load.*Missing key"),
+    ],
+)
+def test_missing_weights_are_put_down_to_their_cause(error, message, monkeypatch):
+    def failing(*_, **__):
+        raise error
 
-    monkeypatch.setattr(timm, "create_model", offline)
-    with pytest.raises(op.InputError, match=r"could not be downloaded.*--backbone compact"):
+    monkeypatch.setattr(timm, "create_model", failing)
+    with pytest.raises(op.InputError, match=f"{message}.*--backbone compact"):
         op.TIPoolClassifier().fit(*shapes(6))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("resnet18.wrong", "no weights called resnet18.wrong.*resnet18.a1_in1k"),
+        (next(name for name in timm.list_models() if not timm.is_model_pretrained(name)), "no pretrained weights"),
+        ("resnet19", "timm model's name"),
+    ],
+)
+def test_a_wrong_name_is_not_a_network_fault(name, message):
+    with pytest.raises(op.InputError, match=message):
+        op.TIPoolClassifier(backbone=name).fit(*shapes(6))
 
 
 def test_the_default_recipe_and_that_its_file_needs_no_network(tmp_path, monkeypatch):
     try:
         model = op.TIPoolClassifier(effort="quick", image_size=56, random_state=0).fit(*shapes(15))
     except op.InputError as error:
-        if "could not be downloaded" not in str(error):
+        if "pretrained weights" not in str(error) and "give out" not in str(error):
             raise
         pytest.skip("the pretrained weights can't be downloaded here")
     images, labels = shapes(15, 1)

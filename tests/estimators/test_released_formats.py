@@ -5,6 +5,7 @@ import pytest
 from seeded_models import FIXTURES, answers, own_code, records, write_seeded
 
 import orbitpool as op
+from orbitpool.io.model_file import FORMAT, read_model
 
 RECORDS = records()
 
@@ -24,3 +25,12 @@ def test_full_size_format_1_files(name, tmp_path):
     for kind, expected in RECORDS[name]["answers"].items():
         np.testing.assert_allclose(found[kind], expected, atol=1e-4 * np.abs(expected).max())
     (tmp_path / "model").unlink()  # Some are over 100 MB.
+
+
+@pytest.mark.parametrize("name", ["classifier", "regions", "segmenter"])
+def test_a_format_1_model_is_saved_in_todays_format_with_its_set(name, tmp_path):
+    model = op.load(FIXTURES / f"format-1-{name}.safetensors")
+    model.save(tmp_path / "model")
+    header = read_model(tmp_path / "model")[0]
+    assert (header.format, len(header.fitted["transforms"]["members"])) == (FORMAT, len(model.transforms_))
+    assert op.load(tmp_path / "model").digest() == model.digest()

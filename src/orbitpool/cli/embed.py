@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from orbitpool.cli import options as o
+from orbitpool.cli.writing import finish, protect
 from orbitpool.errors import InputError
 
 
@@ -22,7 +23,7 @@ def embed(
     force: o.Force = False,
 ) -> None:
     """Write a classifier's invariant features, for clustering and search."""
-    o.check_output(output, force, model, *inputs)
+    protect(output, model, *inputs)
     import orbitpool as op
 
     fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
@@ -30,4 +31,4 @@ def embed(
         raise InputError(f"{model} is a segmenter; only a classifier has one vector an image.")
     images = o.unlabelled(fitted, inputs, each_slice)
     with o.fellow_processes(device) as fitted.device:
-        o.finish(output, len(images), op.embed_to_csv(fitted, images, output, resume=resume))
+        finish(output, len(images), op.embed_to_csv(fitted, images, output, resume=resume, force=force))

@@ -1,32 +1,10 @@
 """`orbitpool evaluate`."""
 
 import json
-from typing import Any
 
 from orbitpool.cli import options as o
-from orbitpool.cli.output import show, table
-
-
-def _show_classifier(scores: dict[str, Any]) -> None:
-    low, high = scores["interval"]
-    show(
-        f"Accuracy           {scores['accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}, {scores['images']} images)"
-    )
-    show(f"Balanced accuracy  {scores['balanced_accuracy']:.2%}")
-    show(f"Calibration error  {scores['calibration_error']:.3f}")
-    show("\nConfusion: a row for each true class, a column for each predicted one")
-    rows = [
-        (f"{k:>2} {name}", *row)
-        for k, (name, row) in enumerate(zip(scores["classes"], scores["confusion"], strict=True), 1)
-    ]
-    show(table([("", *range(1, len(rows) + 1)), *rows]))
-
-
-def _show_segmenter(scores: dict[str, Any]) -> None:
-    show(f"Dice         {scores['dice']:.4f} (mean of the classes after the first, {scores['images']} images)")
-    show(f"Pixel error  {scores['pixel_error']:.2%}\n")
-    rows = zip(scores["classes"], scores["dice_by_class"], scores["iou_by_class"], strict=True)
-    show(table([("class", "Dice", "IoU"), *((name, f"{dice:.4f}", f"{iou:.4f}") for name, dice, iou in rows)]))
+from orbitpool.cli.output import show, tell
+from orbitpool.cli.scores import show_classifier_scores, show_segmenter_scores
 
 
 def evaluate(
@@ -45,10 +23,13 @@ def evaluate(
 
     fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
     scores = op.evaluate(fitted, *o.labelled(fitted, data, masks, "test", each_slice)[:2])
+    if seen := scores["training_images"]:
+        warning = f"The model was trained on {seen} of these {scores['images']} images, so the scores flatter it."
+        (tell if as_json else show)(f"Warning: {warning}\n")
     if as_json:
         show(json.dumps(scores))
         return
-    (_show_classifier if masks is None else _show_segmenter)(scores)
+    (show_classifier_scores if masks is None else show_segmenter_scores)(scores)
     change = scores["invariance"]
     show(f"\nLargest change of a probability, on {change['images']} of the images")
     if change["exact"] is not None:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from orbitpool.cli import options as o
-from orbitpool.cli.output import show
+from orbitpool.cli.writing import announce, claimed
 
 
 class Format(StrEnum):
@@ -24,9 +24,9 @@ def export(
     force: o.Force = False,
 ) -> None:
     """Write a model as one ONNX file, checked against onnxruntime."""
-    o.check_output(output, force, model)
-    import orbitpool as op
+    with claimed(output, force, model):
+        import orbitpool as op
 
-    write = op.export_onnx if format == Format.onnx else op.export_bioimageio
-    difference = write(op.load(model, device="cpu"), output)
-    show(f"Wrote {output}; onnxruntime agrees to {difference:.0e}")
+        write = op.export_onnx if format == Format.onnx else op.export_bioimageio
+        difference = write(op.load(model, device="cpu"), output)
+    announce(output, f"; onnxruntime agrees to {difference:.0e}")

@@ -13,7 +13,7 @@ def info(model: o.Model, as_json: o.AsJson = False) -> None:
     from orbitpool.io.model_file import read_model
 
     try:
-        description = describe(read_model(model, arrays=False)[0])
+        description = describe(read_model(model)[0])
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{model} is damaged: its metadata is incomplete.") from error
     show(json.dumps(description) if as_json else "\n".join(f"{name:13} {text}" for name, text in as_rows(description)))

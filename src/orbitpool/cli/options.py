@@ -1,17 +1,14 @@
 """Arguments that several commands take, and what they do with them."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-import typer
 from typer import Argument, Option
 
-from orbitpool.cli.output import show, tell
 from orbitpool.errors import InputError
 
 T = TypeVar("T")
@@ -29,7 +26,7 @@ Data = Annotated[
 Inputs = Annotated[list[str], Argument(help="Image files, folders of them, or an .npz.", show_default=False)]
 Masks = Annotated[Path | None, Option(help="A folder of masks named like the images, or one mask stack.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
-Resume = Annotated[bool, Option("--resume", help="Go on from where the same command was interrupted.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with an interrupted run; refuse if it was a different one.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Channels = Annotated[str | None, Option(help="Use only these channels, counted from 0, such as 0,2.")]
@@ -55,28 +52,6 @@ def reading(
     picked = None if channels is None else numbers(channels, int, "--channels")
     given = {"channels": picked, "channel_axis": axis, "projection": projection and projection.value}
     return {name: value for name, value in given.items() if value is not None}
-
-
-def _is_among(path: Path, given: Path) -> bool:
-    from orbitpool.io.folders import is_image
-
-    if given.is_dir():
-        return is_image(path.name) and path.resolve().is_relative_to(given.resolve())
-    return given.exists() and path.samefile(given)
-
-
-def check_output(path: Path, force: bool, *inputs: str | Path) -> None:
-    """Fail now, not after the work."""
-    if path.is_dir() and path.suffix != ".zarr":
-        raise InputError(f"The output {path} is a folder; give a file name.")
-    if path.exists() and any(_is_among(path, Path(given)) for given in inputs):
-        raise InputError(f"The output {path} is also an input. Choose another name.")
-    if path.exists() and not force:
-        raise InputError(f"{path} exists. Use --force to replace it.")
-    try:
-        tempfile.TemporaryFile(dir=next(parent for parent in path.absolute().parents if parent.exists())).close()
-    except OSError as error:
-        raise InputError(f"Can't write {path}: {error.strerror}.") from None
 
 
 def open_model(path: Path, device: str, settings: dict[str, Any]) -> Any:
@@ -113,16 +88,6 @@ def unlabelled(model: Any, inputs: Sequence[str], each_slice: bool) -> Any:
     if len(inputs) == 1 and inputs[0].lower().endswith(".npz"):
         return read_arrays(Path(inputs[0]), "test", labelled=False).images
     return model._images(find_images(inputs)).each_slice() if each_slice else find_images(inputs)
-
-
-def finish(output: Path, count: int, failures: list[str]) -> None:
-    for message in failures:
-        tell(f"Error: {message}")
-    if written := count - len(failures):
-        failed = f"; {len(failures)} failed." if failures else ""
-        show(f"Wrote {output}: {written} {'image' if written == 1 else 'images'}{failed}")
-    if failures:
-        raise typer.Exit(1)
 
 
 @contextmanager

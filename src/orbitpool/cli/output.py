@@ -5,17 +5,17 @@ import sys
 from collections.abc import Sequence
 
 
-def _leading() -> bool:
+def is_leading() -> bool:
     return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"
 
 
 def tell(text: str) -> None:
-    if _leading():
+    if is_leading():
         print(text, file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:
-    if _leading():
+    if is_leading():
         print(text, flush=True)
 
 

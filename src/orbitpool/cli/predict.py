@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from orbitpool.cli import options as o
+from orbitpool.cli.writing import finish, protect
 from orbitpool.errors import InputError
 
 
@@ -30,29 +31,20 @@ def predict(
 ) -> None:
     """Classify images into a CSV, or segment them into a folder of masks."""
     import orbitpool as op
-    from orbitpool.estimators.to_masks import mask_paths, probability_path
-    from orbitpool.io.folders import find_images
+    from orbitpool.estimators.to_masks import segment_inputs
 
     fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
     if not isinstance(fitted, op.TIPoolSegmenter):
         if probabilities or objects or tile_size:
             raise InputError(f"--probabilities, --objects and --tile-size are for segmenters; {model} is a classifier.")
-        o.check_output(output, force, model, *inputs)
+        protect(output, model, *inputs)
         images = o.unlabelled(fitted, inputs, each_slice)
         with o.fellow_processes(device) as fitted.device:
-            o.finish(output, len(images), op.predict_to_csv(fitted, images, output, resume=resume))
+            finish(output, len(images), op.predict_to_csv(fitted, images, output, resume=resume, force=force))
         return
-    # An output folder inside an input folder holds masks, not more images.
-    inside = not any(Path(given).resolve().is_relative_to(output.resolve()) for given in inputs)
-    paths = [
-        path for path in find_images(inputs) if not (inside and Path(path).resolve().is_relative_to(output.resolve()))
-    ]
-    masks = mask_paths(fitted, paths, output)
-    for path in [*masks, *map(probability_path, masks if probabilities else []), *[output / "objects.csv"] * objects]:
-        o.check_output(path, force or (resume and any(output.glob(".*.journal-*"))))
+    if missing := [given for given in inputs if not Path(given).exists()]:
+        raise InputError(f"Can't read {missing[0]}: there is no such file or folder.")
+    fitted.tile_size = tile_size or fitted.tile_size
     with o.fellow_processes(device) as fitted.device:
-        fitted.tile_size = tile_size or fitted.tile_size
-        failures = op.segment_to_folder(
-            fitted, paths, output, probabilities=probabilities, objects=objects, resume=resume
-        )
-        o.finish(output, len(paths), failures)
+        options = {"probabilities": probabilities, "objects": objects, "resume": resume, "force": force}
+        finish(output, *segment_inputs(fitted, inputs, output, protected=[model], **options))

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from orbitpool.cli import options as o
-from orbitpool.cli.output import show
+from orbitpool.cli.writing import announce, claimed, protect
 
 
 def report(
@@ -22,14 +22,11 @@ def report(
     force: o.Force = False,
 ) -> None:
     """Write one self-contained HTML page on how a model does on labelled images."""
-    o.check_output(output, force, model, data)
-    from orbitpool.report import write_report
+    with claimed(output, force, model, data, masks):
+        from orbitpool.report import write_report
 
-    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
-    write_report(
-        fitted,
-        *o.labelled(fitted, data, masks, "test", each_slice)[:2],
-        output,
-        title=f"{model.name} on {data.absolute().name}",
-    )
-    show(f"Wrote {output}")
+        fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
+        images, labels, _ = o.labelled(fitted, data, masks, "test", each_slice)
+        protect(output, images, labels)
+        write_report(fitted, images, labels, output, title=f"{model.name} on {data.absolute().name}")
+    announce(output)

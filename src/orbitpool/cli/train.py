@@ -10,7 +10,10 @@ from typer import Option
 
 from orbitpool.cli import options as o
 from orbitpool.cli.output import show, table, tell
+from orbitpool.cli.scores import show_estimate
+from orbitpool.cli.writing import announce, claimed, protect
 from orbitpool.errors import InputError
+from orbitpool.io.outputs import work_path
 
 
 class Effort(StrEnum):
@@ -41,6 +44,26 @@ def _mask_shares(model: Any) -> str:
         (value, f"{count / sum(counts):.1%}") for value, count in zip(model.classes_.tolist(), counts, strict=True)
     ]
     return table([("mask value", "pixels"), *shares])
+
+
+def _fit(model: Any, dataset: Any, output: Path, *, folds: int | None, device: str, resume: bool) -> None:
+    """Train and save. The checkpoints are deleted only once the model has been written."""
+    import orbitpool as op
+    from orbitpool.training.checkpoints import Checkpoints
+    from orbitpool.training.run import processes, rank
+
+    images, labels, groups = dataset
+    checkpoints = Checkpoints(work_path(output, "checkpoints"), must_match=resume)
+    with o.fellow_processes(device) as model.device:
+        if folds is not None:
+            _refuse_unused("several processes", {"--folds": processes() > 1})
+            show_estimate(
+                "Cross-validated accuracy", op.cross_validate(model, images, labels, folds=folds, groups=groups)
+            )
+        model.fit(images, labels, checkpoints=checkpoints, **{} if groups is None else {"groups": groups})
+        if not rank():
+            model.save(output)
+            shutil.rmtree(checkpoints.folder, ignore_errors=True)
 
 
 def train(
@@ -75,12 +98,10 @@ def train(
     force: o.Force = False,
 ) -> None:
     """Train a classifier, or with --masks a segmenter."""
-    o.check_output(output, force, data)
     if not data.exists():
         raise InputError(f"Can't read {data}: there is no such file or folder.")
     import orbitpool as op
     from orbitpool.training.recipes import CODES
-    from orbitpool.training.run import processes, rank
 
     transforms = op.rotations(rotations, max_angle=max_angle)
     transforms = transforms * op.flips() if flips else transforms
@@ -113,23 +134,14 @@ def train(
         settings |= {"finetune": finetune, "regions": (regions or Regions.rings).value, "image_size": image_size}
         model = op.TIPoolClassifier(backbone=backbone, effort=effort.value, **settings)
 
-    images, labels, groups = o.labelled(model, data, masks, "train", each_slice)
-    show(_class_sizes(labels) if masks is None else f"{len(images)} images with masks")
-    tell(f"Pooling over {transforms}: {len(transforms)} copies of each image")
-    checkpoints = output.with_name(f".{output.name}.checkpoints")
-    if checkpoints.exists() and not resume:
-        tell("Starting afresh. To go on from an interrupted run, pass --resume.")
-        shutil.rmtree(checkpoints, ignore_errors=True)
-    with o.fellow_processes(device) as model.device:
-        if folds is not None:
-            _refuse_unused("several processes", {"--folds": processes() > 1})
-            show(f"Cross-validated accuracy: {op.cross_validate(model, images, labels, folds=folds, groups=groups)}")
-        model.fit(images, labels, checkpoints=checkpoints, **{"groups": groups} if masks is None else {})
-        if not rank():
-            model.save(output)
-            shutil.rmtree(checkpoints, ignore_errors=True)
+    with claimed(output, force, data, masks):
+        images, labels, _ = dataset = o.labelled(model, data, masks, "train", each_slice)
+        protect(output, images, labels)
+        show(_class_sizes(labels) if masks is None else f"{len(images)} images with masks")
+        tell(f"Pooling over {transforms}: {len(transforms)} copies of each image")
+        _fit(model, dataset, output, folds=folds, device=device, resume=resume)
     if masks is None:
-        show(f"Held-out accuracy: {model.estimate_ or 'not measured, with too few images or groups to spare'}")
+        show_estimate("Held-out accuracy", model.estimate_)
     else:
         show(_mask_shares(model))
-    show(f"Wrote {output}")
+    announce(output)

@@ -1,18 +1,17 @@
 """What every estimator shares: taking images in, starting a run, saving and restoring."""
 
 import copy
-import hashlib
-import json
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -20,17 +19,21 @@ from torch import nn
 
 from orbitpool.errors import InputError, check_choice
 from orbitpool.io.atomic import PathLike
+from orbitpool.io.digests import digest_of
 from orbitpool.io.model_file import Header, write_model
 from orbitpool.io.pixels import PixelFormat
 from orbitpool.io.sources import Images, Projection
+from orbitpool.training.checkpoints import Checkpoints
 from orbitpool.training.devices import full_precision, pick_device, seeded
 from orbitpool.training.run import Run, processes, rank
 from orbitpool.transforms import TransformSet, flips, rotations
+from orbitpool.transforms.members import Custom
 from orbitpool.transforms.records import to_record
 from orbitpool.version import VERSION
 
 READING = "channels", "channel_axis", "projection", "image_shape", "tile_size"  # These may change after a fit.
 LOCAL = "device", "verbose", "n_jobs", "memory"  # Settings of the machine at hand, not of the model.
+MOST_FINGERPRINTS = 500_000  # 9 MB of metadata.
 
 
 class Provenance(BaseModel):
@@ -48,6 +51,18 @@ class Fitted(BaseModel):
     shape: tuple[int, int] | None
     """The training images' height and width, if they all had the same."""
     curve: list[float] = []
+
+
+class FittedPooling(Fitted):
+    transforms: dict[str, Any] = Field(repr=False)
+    """The set Φ that training used, so that a later default can't change the model."""
+    seen: list[int] = Field([], repr=False)
+    """The training images' fingerprints, by which evaluation recognises them."""
+
+
+def remembered(*fingerprints: list[int]) -> list[int]:
+    """As many distinct fingerprints as the model file has room for."""
+    return sorted(set().union(*fingerprints))[:MOST_FINGERPRINTS]
 
 
 def default_transforms(given: TransformSet | None) -> TransformSet:
@@ -112,20 +127,31 @@ class Estimator(BaseEstimator):
     def _settings(self) -> dict[str, Any]:
         return {name: _plain(value) for name, value in self.get_params(deep=False).items() if name not in LOCAL}
 
+    def _own_code(self) -> list[str]:
+        """What the settings hold only by name: a user's module with its weights, and a user's functions."""
+        found = []
+        for value in self.get_params(deep=False).values():
+            if isinstance(value, nn.Module):
+                found.append(digest_of([type(part).__name__ for part in value.modules()], _arrays(value)))
+            elif isinstance(value, TransformSet):
+                found += [step.source for member in value for step in member.steps if isinstance(step, Custom)]
+        return found
+
     @contextmanager
-    def _run(self, checkpoints: PathLike | None, *data: np.ndarray) -> Iterator[Run]:
-        """Seed everything for one fit. `data` identifies the training set to its checkpoints."""
+    def _run(self, checkpoints: PathLike | Checkpoints | None, images: str = "", *targets: np.ndarray) -> Iterator[Run]:
+        """Seed everything for one fit. The `images`' digest and the `targets` identify it to its checkpoints."""
         given = self.random_state
         if checkpoints is not None and not isinstance(given, int | np.integer):
             raise InputError("A fit can only be resumed with the same seed: with checkpoints, set random_state.")
         seed = [int(given) if isinstance(given, int | np.integer) else int(check_random_state(given).randint(2**31))]
         if processes() > 1:
             torch.distributed.broadcast_object_list(seed)
-        digest = hashlib.blake2b(json.dumps([self._settings(), seed, VERSION]).encode())
-        for array in data:
-            digest.update(array.tobytes())
-        folder = None if checkpoints is None else Path(checkpoints)
-        run = Run(seed[0], pick_device(self.device), self.verbose and not rank(), folder, digest.hexdigest())
+        if checkpoints is not None:
+            checkpoints = checkpoints if isinstance(checkpoints, Checkpoints) else Checkpoints(Path(checkpoints))
+            about = [self._settings(), self._own_code(), seed, VERSION, images]
+            identity = digest_of(about, {str(number): array for number, array in enumerate(targets)})
+            (checkpoints := replace(checkpoints, identity=identity[:16])).check()
+        run = Run(seed[0], pick_device(self.device), self.verbose and not rank(), checkpoints)
         with seeded(run.seed, run.device):
             yield run
         self._fitted_settings = self._settings()  # A later `set_params` must not change what is saved.
@@ -171,8 +197,13 @@ class Estimator(BaseEstimator):
     def save(self, path: PathLike) -> None:
         """Write one safetensors file that `orbitpool.load` opens. An existing file is replaced atomically."""
         check_is_fitted(self)
-        tensors = self.network_.state_dict()
-        write_model(path, self._header(), {key: value.cpu().contiguous().numpy() for key, value in tensors.items()})
+        write_model(path, self._header(), _arrays(self.network_))
+
+    def digest(self) -> str:
+        """A checksum of everything that decides the model's answers."""
+        header = self._header()
+        header.settings.pop("tile_size", None)
+        return digest_of(header.model_dump(mode="json"), _arrays(self.network_))
 
     def _header(self) -> Header:
         return Header(
@@ -183,6 +214,10 @@ class Estimator(BaseEstimator):
 
     def _changeable(self) -> dict[str, Any]:
         return {name: value for name, value in self._settings().items() if name in READING}
+
+
+def _arrays(network: nn.Module) -> dict[str, np.ndarray]:
+    return {key: value.cpu().contiguous().numpy() for key, value in network.state_dict().items()}
 
 
 def _is_table(X: Any) -> bool:

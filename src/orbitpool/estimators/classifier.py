@@ -9,8 +9,9 @@ from pydantic import Field
 from torch import nn
 
 from orbitpool.errors import InputError, check_choice
-from orbitpool.estimators.base import default_transforms
-from orbitpool.estimators.classifying import Estimate, FittedClassifier, ImageClassifier
+from orbitpool.estimators.base import default_transforms, remembered
+from orbitpool.estimators.classifying import FittedClassifier, ImageClassifier
+from orbitpool.estimators.estimate import Estimate
 from orbitpool.estimators.regions import RegionPoolClassifier
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.sources import Projection
@@ -26,7 +27,9 @@ from orbitpool.training.inputs import Framing, framed
 from orbitpool.training.recipes import CODES, MAX_SIZE, Effort, TrunkSpec, recipe
 from orbitpool.training.splits import bundles, hold_out
 from orbitpool.training.survey import survey
+from orbitpool.training.torch_state import torch_defaults
 from orbitpool.transforms import TransformSet
+from orbitpool.transforms.records import from_record, to_record
 
 
 class TIPoolClassifier(ImageClassifier):
@@ -102,9 +105,10 @@ class TIPoolClassifier(ImageClassifier):
     def transforms_(self) -> TransformSet:
         return self.network_.pools[0].transforms
 
-    def _pools(self, trunks: list[TrunkSpec], framing: Framing, *, download: bool) -> list[TIPool]:
+    def _pools(
+        self, trunks: list[TrunkSpec], framing: Framing, transforms: TransformSet, *, download: bool
+    ) -> list[TIPool]:
         module = self.backbone if isinstance(self.backbone, nn.Module) else None
-        transforms = default_transforms(self.transforms)
         return [
             (SteerablePool if trunk.fields else TIPool)(
                 trunk.build(len(framing.mean), module, download=download), transforms, fill=framing.fill
@@ -125,9 +129,12 @@ class TIPoolClassifier(ImageClassifier):
 
     def _network(self) -> nn.Module:
         fitted = self.fitted_
-        pools = self._pools(fitted.trunks, fitted.framing, download=False)
+        pools = self._pools(
+            fitted.trunks, fitted.framing, from_record(fitted.transforms, self.transforms), download=False
+        )
         return PooledClassifier(pools, fitted.features, len(fitted.classes))
 
+    @torch_defaults()
     def fit(self, X: Any, y: Any, *, groups: Any = None, checkpoints: PathLike | None = None) -> Self:
         """Train, and estimate the accuracy on a held-out fifth that then joins the training.
 
@@ -151,7 +158,7 @@ class TIPoolClassifier(ImageClassifier):
         transforms, images = default_transforms(self.transforms), self._images(X, fitting=True)
         labels, classes = self._encode(y, len(images))
         data = survey(images)
-        bundle = bundles(data.fingerprints, groups)
+        bundle = bundles(data.duplicates.originals(labels), groups)
         name = self.backbone if isinstance(self.backbone, str) else "module"
         plan = recipe(
             name,
@@ -163,8 +170,8 @@ class TIPoolClassifier(ImageClassifier):
             steerable=suits_steering(transforms),
         )
         trunks = [lesson.trunk for lesson in plan.lessons]
-        with self._run(checkpoints, data.fingerprints, labels, bundle) as run:
-            pools = self._pools(trunks, plan.framing, download=True)
+        with self._run(checkpoints, data.digest, labels, bundle) as run:
+            pools = self._pools(trunks, plan.framing, transforms, download=True)
             inputs, targets = framed(images, data.pixels, plan.framing), torch.from_numpy(labels)
             check_transforms(transforms, inputs.__getitem__, labels, bundle, classes["classes"])
             held = hold_out(labels, bundle, np.random.default_rng(run.seed))
@@ -178,7 +185,9 @@ class TIPoolClassifier(ImageClassifier):
             framing=plan.framing,
             shape=data.common_shape,
             features=network.head.in_features,
-            estimate=Estimate.of(right),
+            estimate=Estimate.of(labels[held], right, bundle[held], classes["classes"]),
+            transforms=to_record(transforms),
+            seen=remembered(data.duplicates.fingerprints),
             trunks=trunks,
             **classes,
         )

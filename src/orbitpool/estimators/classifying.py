@@ -6,47 +6,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import BaseModel
-from sklearn.base import ClassifierMixin, TransformerMixin
+from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 from torch import Tensor
 
 from orbitpool.errors import InputError
-from orbitpool.estimators.base import Estimator, Fitted
+from orbitpool.estimators.base import Estimator, Fitted, FittedPooling
+from orbitpool.estimators.estimate import Estimate
 from orbitpool.io.sources import Images, one_ahead
 from orbitpool.training.inputs import Framing, tensors
 from orbitpool.training.progress import progress
-from orbitpool.training.splits import wilson
 from orbitpool.transforms import TransformSet
 
 FRAMED_VALUES, RAW_VALUES = 2**18, 2**23  # A batch ends at either.
-
-
-class Estimate(BaseModel):
-    """Accuracy on images that had no part in training, with its 95% interval."""
-
-    accuracy: float
-    low: float
-    high: float
-    images: int
-
-    @classmethod
-    def of(cls, right: np.ndarray) -> "Estimate | None":
-        if not len(right):
-            return None
-        low, high = wilson(int(right.sum()), len(right))
-        return cls(accuracy=float(right.mean()), low=low, high=high, images=len(right))
-
-    def __str__(self) -> str:
-        return f"{self.accuracy:.1%} (95% interval {self.low:.1%} to {self.high:.1%}, {self.images} images)"
 
 
 class FittedFraming(Fitted):
     framing: Framing
 
 
-class FittedClassifier(FittedFraming):
+class FittedClassifier(FittedFraming, FittedPooling):
     classes: list[str] | list[bool] | list[int] | list[float]
     dtype: str
     counts: list[int]
@@ -54,7 +34,7 @@ class FittedClassifier(FittedFraming):
     estimate: Estimate | None = None
 
 
-class FramedEstimator(TransformerMixin, Estimator):
+class FramedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """An estimator whose network takes framed images and has `features`."""
 
     def _decoded(self, images: Images, indices: range, failed: dict[int, str] | None) -> Iterator[list[Tensor]]:
@@ -105,6 +85,10 @@ class ImageClassifier(ClassifierMixin, FramedEstimator):
     @property
     def classes_(self) -> np.ndarray:
         return np.array(self.fitted_.classes, self.fitted_.dtype)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.fitted_.features
 
     @property
     def estimate_(self) -> Estimate | None:

@@ -1,5 +1,6 @@
 """Scores of a fitted model on labelled images, and cross-validation."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,16 @@ from joblib import Parallel, delayed
 from sklearn.base import clone
 
 from orbitpool.errors import InputError
-from orbitpool.estimators.classifying import Estimate, ImageClassifier
+from orbitpool.estimators.classifying import ImageClassifier
+from orbitpool.estimators.estimate import Estimate
 from orbitpool.estimators.invariance import invariance_error
 from orbitpool.estimators.overlap import dice, foreground_dice
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.sources import Images
 from orbitpool.training import splits
 from orbitpool.training.devices import one_at_a_time
+from orbitpool.training.duplicates import DuplicateFinder, fingerprint
+from orbitpool.training.torch_state import torch_defaults
 from orbitpool.transforms import TransformSet, rotations
 
 INVARIANCE_IMAGES, BINS = 8, 10
@@ -47,6 +51,10 @@ def classifier_scores(probabilities: np.ndarray, true: np.ndarray, classes: np.n
         "accuracy": float(confusion.trace() / len(true)),
         "interval": splits.wilson(int(confusion.trace()), len(true)),
         "balanced_accuracy": float((confusion.diagonal()[sizes > 0] / sizes[sizes > 0]).mean()),
+        "baseline": float(sizes.max() / len(true)),
+        "recall": [
+            float(hits / size) if size else None for hits, size in zip(confusion.diagonal(), sizes, strict=True)
+        ],
         "calibration_error": float(counts @ abs(confidence - accuracy) / len(true)),
         "classes": classes.tolist(),
         "confusion": confusion.tolist(),
@@ -83,6 +91,20 @@ def measured_invariance(model: Any, images: Images) -> dict[str, Any]:
     }
 
 
+def training_images(model: Any, images: Images) -> int | None:
+    """How many of the images, turned or not, the model was trained on. None if its file doesn't record them."""
+    if not (seen := set(model.fitted_.seen)):
+        return None
+    stacks = (
+        map(images.slices, range(len(images)))
+        if isinstance(model, TIPoolSegmenter)
+        else ([image] for _, image in images.read())
+    )
+    # Blank slices are the same in every stack, and say nothing about where they came from.
+    return sum(any(fingerprint(plane) in seen and (plane != plane[0, 0]).any() for plane in stack) for stack in stacks)
+
+
+@torch_defaults()
 def evaluate(model: ImageClassifier | TIPoolSegmenter, X: Any, y: Any) -> dict[str, Any]:
     """What `orbitpool evaluate --json` prints: scores, the confusion matrix, and the measured invariance."""
     images = model._images(X)
@@ -93,7 +115,10 @@ def evaluate(model: ImageClassifier | TIPoolSegmenter, X: Any, y: Any) -> dict[s
         if len(true) != len(images):
             raise InputError(f"There are {len(images)} images but {len(true)} labels.")
         scores = classifier_scores(model.predict_proba(images), true, model.classes_)
-    return scores | {"invariance": measured_invariance(model, images)}
+    return scores | {
+        "training_images": training_images(model, images),
+        "invariance": measured_invariance(model, images),
+    }
 
 
 @one_at_a_time
@@ -101,6 +126,7 @@ def _fold(model: ImageClassifier, taught: Images, labels: np.ndarray, groups: np
     return model.fit(taught, labels, groups=groups).predict(hidden)
 
 
+@torch_defaults()
 def cross_validate(
     model: ImageClassifier, X: Any, y: Any, *, folds: int = 5, groups: Any = None, n_jobs: int | None = None
 ) -> Estimate:
@@ -111,12 +137,20 @@ def cross_validate(
     if not isinstance(model, ImageClassifier):
         raise InputError("cross_validate takes a classifier. For a segmenter, use scikit-learn's cross_val_score.")
     images, y = clone(model)._images(X, fitting=True), np.asarray(y)
-    labels, y = model._encode(y, len(images))[0], y.ravel()
-    bundle = splits.bundles(np.array([splits.fingerprint(image) for _, image in images.read()]), groups)
+    (labels, classes), y, duplicates = model._encode(y, len(images)), y.ravel(), DuplicateFinder()
+    for _, image in images.read():
+        duplicates.add(image)
+    bundle = splits.bundles(duplicates.originals(labels), groups)
     seed = model.random_state if isinstance(model.random_state, int) else 0
     parts = splits.folds(labels, bundle, folds, seed)
+    if lone := [name for number, name in enumerate(classes["classes"]) if len(set(bundle[labels == number])) == 1]:
+        warnings.warn(
+            f"All images of {', '.join(map(repr, lone))} lie in one group, so the fold that holds them out can't "
+            "learn that class, and they count as errors.",
+            stacklevel=2,
+        )
     jobs = (delayed(_fold)(clone(model), images.part(a), y[a], bundle[a], images.part(b)) for a, b in parts)
-    right = [found == y[hidden] for found, (_, hidden) in zip(Parallel(n_jobs)(jobs), parts, strict=True)]
-    estimate = Estimate.of(np.concatenate(right))
+    found, rows = np.concatenate(Parallel(n_jobs)(jobs)), np.concatenate([held for _, held in parts])
+    estimate = Estimate.of(labels[rows], found == y[rows], bundle[rows], classes["classes"])
     assert estimate is not None
     return estimate

@@ -12,6 +12,7 @@ from orbitpool.estimators.regions import RegionPoolClassifier
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.model_file import read_model
+from orbitpool.training.torch_state import torch_defaults
 from orbitpool.transforms import TransformSet
 from orbitpool.transforms.records import from_record
 
@@ -50,7 +51,7 @@ def load(
                 settings[name] = backbone
         model = KINDS[header.kind](**settings | {"device": device})
         model._fitted_settings = header.settings
-        with torch.random.fork_rng([]), torch.inference_mode(False):
+        with torch.random.fork_rng([]), torch_defaults():
             model._restore(header.fitted)
         model.network_.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     except InputError as error:

@@ -13,6 +13,7 @@ from orbitpool.nn.patches import PatchEncoder
 from orbitpool.training.dictionary import learn_dictionary, sample_patches
 from orbitpool.training.inputs import Framing, tensors
 from orbitpool.training.survey import Survey, survey
+from orbitpool.training.torch_state import torch_defaults
 from orbitpool.transforms.members import Turn
 
 
@@ -98,6 +99,13 @@ class PatchCodes(FramedEstimator):
     def _network(self) -> nn.Module:
         return _FlatCodes(self._encoder(self.fitted_.pixels.channels))
 
+    @property
+    def _n_features_out(self) -> int:
+        encoder, framing = self.network_.encoder, self.fitted_.framing
+        rows, columns = (len(encoder.spans(side)) for side in framing.oblong or (framing.size, framing.size))
+        return rows * columns * len(encoder.centroids)
+
+    @torch_defaults()
     def fit(self, X: Any, y: Any = None) -> Self:
         images = self._images(X, fitting=True)
         data = survey(images)

@@ -9,8 +9,9 @@ import torch
 from torch import nn
 
 from orbitpool.errors import InputError, check_choice
-from orbitpool.estimators.base import default_transforms
-from orbitpool.estimators.classifying import Estimate, FittedClassifier, ImageClassifier
+from orbitpool.estimators.base import default_transforms, remembered
+from orbitpool.estimators.classifying import FittedClassifier, ImageClassifier
+from orbitpool.estimators.estimate import Estimate
 from orbitpool.estimators.patch_codes import patch_framing
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.sources import Projection
@@ -25,7 +26,9 @@ from orbitpool.training.region_solvers import Method, Solver
 from orbitpool.training.region_trials import Trial
 from orbitpool.training.splits import bundles, hold_out
 from orbitpool.training.survey import survey
+from orbitpool.training.torch_state import torch_defaults
 from orbitpool.transforms import TransformSet, rotations
+from orbitpool.transforms.records import from_record, to_record
 
 Kind = Literal["learned", "quadrants", "random", "global", "grid", "pyramid", "rings"]
 Alpha = float | Sequence[float] | None
@@ -77,8 +80,7 @@ class RegionPoolClassifier(ImageClassifier):
         parts: list[PatchSpec]
         penalties: Penalties
         objective: float
-        seen: list[int] = []  # noqa: RUF012
-        """Some training images' fingerprints, by which a transfer recognises them."""
+        augment: dict[str, Any]
         iterations: int = 0
         cv_results: list[dict[str, float]] = []  # noqa: RUF012
 
@@ -147,8 +149,11 @@ class RegionPoolClassifier(ImageClassifier):
         )
         return transforms, augment
 
+    def _fitted_sets(self) -> tuple[TransformSet, TransformSet]:
+        return from_record(self.fitted_.transforms, self.transforms), from_record(self.fitted_.augment, self.augment)
+
     def _network(self) -> nn.Module:
-        pools = [part.build(self.fitted_.framing, *self._sets()) for part in self.fitted_.parts]
+        pools = [part.build(self.fitted_.framing, *self._fitted_sets()) for part in self.fitted_.parts]
         return PooledClassifier(pools, self.fitted_.features, len(self.fitted_.classes))
 
     def _check(self) -> None:
@@ -172,6 +177,7 @@ class RegionPoolClassifier(ImageClassifier):
         given = {"classifier": self.alpha, "l2": self.l2, "smooth": self.smooth}
         return {name: value for name, value in given.items() if value is not None}
 
+    @torch_defaults()
     def fit(self, X: Any, y: Any, *, groups: Any = None, checkpoints: PathLike | None = None) -> Self:
         """Train; `groups` and `checkpoints` are as for `TIPoolClassifier`."""
         self._check()
@@ -179,13 +185,13 @@ class RegionPoolClassifier(ImageClassifier):
         labels, classes = self._encode(y, len(images))
         data, targets, learning = survey(images), torch.from_numpy(labels), self.regions == "learned"
         penalties, *others = self._usual(len(images), self.n_codes).combinations(**self._given())
-        bundle = bundles(data.fingerprints, groups)
+        bundle = bundles(data.duplicates.originals(labels), groups)
         size = max(self.image_size or min(data.side, LARGEST), self.patch_size)
         framing = patch_framing(data, images, self.patch_size, size)
         *coarser, cell = np.atleast_1d(self.cell_size or max(1, round((size - self.patch_size + 1) / GRID))).tolist()
         spec = PatchSpec(codes=self.n_codes, patch=self.patch_size, cell=cell, regions=self.n_regions, root=self.root)
         solver, results, iterations = Solver(self.solver, self.max_iter), list[dict[str, float]](), 0
-        with self._run(checkpoints, data.fingerprints, labels, bundle) as run:
+        with self._run(checkpoints, data.digest, labels, bundle) as run:
             course = RegionCourse(images, data, framing, *self._sets(), self.memory, run)
             check_transforms(course.augment * course.transforms, course.framed, labels, bundle, classes["classes"])
             held = torch.from_numpy(hold_out(labels, bundle, np.random.default_rng(run.seed)))
@@ -213,11 +219,13 @@ class RegionPoolClassifier(ImageClassifier):
             framing=framing,
             shape=data.common_shape,
             features=self.network_.head.in_features,
-            estimate=Estimate.of(outcome.right),
+            estimate=Estimate.of(labels[held.numpy()], outcome.right, bundle[held.numpy()], classes["classes"]),
+            transforms=to_record(course.transforms),
+            augment=to_record(course.augment),
             parts=[spec.model_copy(update={"regions": pool.regions.weight.shape[1]})],
             penalties=penalties,
             objective=outcome.objective,
-            seen=np.unique(data.fingerprints)[:256].tolist(),
+            seen=remembered(data.duplicates.fingerprints),
             iterations=iterations or outcome.iterations,
             cv_results=results,
             **classes,

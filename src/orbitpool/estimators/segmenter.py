@@ -9,7 +9,7 @@ from pydantic import computed_field
 from torch import Tensor, nn
 
 from orbitpool.errors import InputError, check_choice
-from orbitpool.estimators.base import Estimator, Fitted, default_transforms
+from orbitpool.estimators.base import Estimator, FittedPooling, default_transforms, remembered
 from orbitpool.estimators.overlap import foreground_dice
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.masks import UNLABELLED, MaskStyle, Value
@@ -20,7 +20,9 @@ from orbitpool.training.progress import progress
 from orbitpool.training.recipes import Effort
 from orbitpool.training.segment import UNetSpec, train_segmenter
 from orbitpool.training.survey import survey
+from orbitpool.training.torch_state import torch_defaults
 from orbitpool.transforms import TransformSet
+from orbitpool.transforms.records import from_record, to_record
 from orbitpool.transforms.tiles import Tile, tiles
 
 TILE = 1024  # Its halo adds a third to the work; larger tiles fall out of the cache and gain nothing.
@@ -58,7 +60,7 @@ class TIPoolSegmenter(Estimator):
 
     kind = "TIPoolSegmenter"
 
-    class Learned(Fitted):
+    class Learned(FittedPooling):
         scaling: Scaling
         masks: MaskStyle
         trunk: UNetSpec
@@ -106,8 +108,11 @@ class TIPoolSegmenter(Estimator):
 
     def _network(self) -> nn.Module:
         fitted = self.fitted_
-        return fitted.trunk.build(fitted.pixels.channels, len(fitted.masks.values), default_transforms(self.transforms))
+        return fitted.trunk.build(
+            fitted.pixels.channels, len(fitted.masks.values), from_record(fitted.transforms, self.transforms)
+        )
 
+    @torch_defaults()
     def fit(self, X: Any, y: Any, *, checkpoints: PathLike | None = None) -> Self:
         """Train on images X and masks y. `checkpoints` is as for `TIPoolClassifier`."""
         check_choice("effort", self.effort, Effort)
@@ -118,7 +123,7 @@ class TIPoolSegmenter(Estimator):
         data, classes = survey(planes), len(style.values)
         counts = sum(np.bincount(plane.ravel(), minlength=UNLABELLED + 1)[:classes] for plane in labels)
         scaling, trunk = Scaling(mean=data.mean, deviation=data.deviation), UNetSpec.sized(self.effort, classes)
-        with self._run(checkpoints, data.fingerprints, *labels) as run:
+        with self._run(checkpoints, data.digest, *labels) as run:
             network = trunk.build(data.pixels.channels, classes, default_transforms(self.transforms)).to(run.device)
             inputs = standardised(planes, data.pixels, scaling, data.shapes, run.device)
             check_customs(network.pool.transforms, inputs[0][None].to(run.device).float())
@@ -129,6 +134,8 @@ class TIPoolSegmenter(Estimator):
             pixels=data.pixels,
             provenance=self._provenance(run, len(planes)),
             curve=curve,
+            transforms=to_record(network.pool.transforms),
+            seen=remembered(data.duplicates.fingerprints),
             scaling=scaling,
             masks=style,
             trunk=trunk,

@@ -1,8 +1,8 @@
 """A segmenter's masks, written to a folder."""
 
 import os
-from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,36 +10,15 @@ import numpy as np
 from scipy import ndimage
 
 from orbitpool.errors import InputError
-from orbitpool.estimators.jobs import Rows, job
+from orbitpool.estimators.jobs import Job, Rows, input_files
 from orbitpool.estimators.large_masks import segment_large
+from orbitpool.estimators.mask_folder import OBJECTS, images_to_segment, lies_among, output_paths, remember_outputs
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io import large
 from orbitpool.io.atomic import PathLike
+from orbitpool.io.outputs import check_outputs
 from orbitpool.io.tables import write_table
-from orbitpool.io.writing import mask_name, write_mask, write_probabilities
-
-
-def mask_paths(model: TIPoolSegmenter, paths: Sequence[PathLike], folder: PathLike) -> list[Path]:
-    """Where each input's mask goes: the input's stem, under the folders that tell namesakes apart."""
-    inputs = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
-    names = [Path(path.name) for path in inputs]
-    if len({name.stem.casefold() for name in names}) < len(names):
-        shared = len(os.path.commonprefix([path.parent.parts for path in inputs]))  # noqa: RUF071
-        names = [Path(*(part.strip(":\\") for part in path.parts[shared:])) for path in inputs]  # Drives may differ.
-    outputs, seen = [], dict[str, Path]()
-    for path, name in zip(inputs, names, strict=True):
-        outputs.append(Path(folder, mask_name(name, model.fitted_.masks)))
-        if seen.setdefault(str(outputs[-1]).casefold(), path) != path:
-            raise InputError(
-                f"{seen[str(outputs[-1]).casefold()]} and {path} would both give {outputs[-1]}. Rename one."
-            )
-    if clash := {path.resolve() for path in inputs} & {path.resolve() for path in outputs}:
-        raise InputError(f"The mask would replace the image {min(clash)}. Choose another folder.")
-    return outputs
-
-
-def probability_path(mask: Path) -> Path:
-    return mask.with_name(f"{mask.stem}_probabilities.tif")
+from orbitpool.io.writing import write_mask, write_probabilities
 
 
 def _objects(labels: np.ndarray, classes: np.ndarray, first: int) -> Iterator[list[Any]]:
@@ -65,20 +44,42 @@ def segment_to_folder(
     probabilities: bool = False,
     objects: bool = False,
     resume: bool = False,
+    force: bool = True,
 ) -> list[str]:
     """Write each image's mask; on request also `<stem>_probabilities.tif`, and one `objects.csv`.
 
-    Returns the messages of the inputs that failed.
+    `paths` are images or folders of them. `resume` and `force` are as for `predict_to_csv`. Returns the messages
+    of the inputs that failed.
     """
-    images = model._images(paths)
-    if not all(isinstance(path, str | os.PathLike) for path in images.items):
+    return segment_inputs(
+        model, paths, Path(folder), probabilities=probabilities, objects=objects, resume=resume, force=force
+    )[1]
+
+
+def segment_inputs(
+    model: TIPoolSegmenter,
+    inputs: Sequence[PathLike],
+    folder: Path,
+    *,
+    probabilities: bool,
+    objects: bool,
+    resume: bool,
+    force: bool,
+    protected: Sequence[Path] = (),
+) -> tuple[int, list[str]]:
+    """`segment_to_folder`, which also tells how many images there were, and never replaces a `protected` file."""
+    inputs = list(model._images(inputs).items)
+    if not all(isinstance(path, str | os.PathLike) for path in inputs):
         raise InputError("Masks are named after their images, so give a list of paths. For arrays, use predict.")
-    outputs, style = mask_paths(model, list(images.items), folder), model.fitted_.masks
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"The output {folder} is not a folder. A segmenter writes a folder of masks.")
+    paths, style, table = images_to_segment(inputs, folder), model.fitted_.masks, folder / OBJECTS
+    images, outputs = model._images(paths), output_paths(paths, folder, style, probabilities=probabilities)
     # The first class is the background if it covered most of the training masks. Strokes on 0 don't tell.
     first = int(np.argmax(model.fitted_.counts) == 0 and style.unlabelled != 0)
 
     def segment(index: int) -> Rows:
-        name, output = images.name(index), outputs[index]
+        name, output = images.name(index), outputs[index][0]
         if large.is_large(Path(name)):
             if probabilities or objects:
                 raise InputError(f"{name} is segmented tile by tile, which gives neither probability maps nor objects.")
@@ -88,7 +89,7 @@ def segment_to_folder(
         if len(found) > 1 and output.suffix == ".png":
             raise InputError(f"{name} is an animation. Save it as a TIFF stack.")
         if probabilities:
-            write_probabilities(probability_path(output), found, source)
+            write_probabilities(outputs[index][1], found, source)
             found = found.argmax(-1)
         write_mask(output, found, style, source)
         return [[name, *row] for row in _objects(found, style.classes, first)] if objects else []
@@ -100,13 +101,18 @@ def segment_to_folder(
             failed[indices[0]] = str(error)
             return []
 
-    table = Path(folder, "objects.csv")
-    with job(model, images, work, table, size=1, resume=resume, options=[probabilities, objects]) as result:
+    def check(own: set[Path]) -> None:
+        everything = [path for written in outputs for path in written] + [table] * objects
+        replaceable = {path for path in everything if path.resolve() in own} if own else set()
+        check_outputs(everything, chain(protected, input_files(images)), force=force, replaceable=replaceable)
+
+    job = Job(model, images, folder, table, [probabilities, objects], 1, work, lambda indices: outputs[indices[0]])
+    with job.running(check, resume=resume) as result:
         if result is None:
-            return []
+            return len(images), []
         rows, failures = result
         if objects:
             write_table(table, ["file", "slice", "object", "class", "area", "x", "y"], rows)
-        else:
-            deque(rows, maxlen=0)
-    return failures
+        if lies_among(folder, inputs):
+            remember_outputs(folder)
+    return len(images), failures

@@ -13,6 +13,7 @@ from orbitpool.errors import InputError
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.export.onnx import OPSET, example_images, expected_output, input_size, takes_any_size, to_onnx
 from orbitpool.io.atomic import PathLike, replacing
+from orbitpool.training.torch_state import torch_defaults
 
 PAPER = {
     "text": "Laptev, Savinov, Buhmann and Pollefeys, TI-pooling, CVPR 2016",
@@ -25,6 +26,7 @@ def _npy(array: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
+@torch_defaults()
 def export_bioimageio(model: TIPoolSegmenter, path: PathLike) -> float:
     """Write a .zip with the ONNX weights; return how far onnxruntime's probabilities differ."""
     if not isinstance(model, TIPoolSegmenter):

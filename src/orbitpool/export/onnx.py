@@ -16,6 +16,7 @@ from orbitpool.errors import InputError
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.atomic import PathLike, replacing
 from orbitpool.nn.patch_pool import has_patches
+from orbitpool.training.torch_state import torch_defaults
 
 TOLERANCE, OPSET = 1e-3, 18
 
@@ -67,6 +68,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(level)
 
 
+@torch_defaults()
 def to_onnx(model: Any) -> tuple[bytes, float]:
     """The file's contents, and the largest difference from the model's own probabilities."""
     try:

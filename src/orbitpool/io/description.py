@@ -14,13 +14,12 @@ def describe(header: Header) -> dict[str, Any]:
         if isinstance(value, dict)
     }
     settings = settings | named
-    pooled = "rotations(4) * flips()" if header.kind.startswith("TIPool") else None
     found = {
         "kind": header.kind,
         "format": header.format,
         "classes": fitted.get("classes"),
         "counts": fitted.get("counts"),
-        "transforms": settings.get("transforms") or pooled,
+        "transforms": fitted.get("transforms", {}).get("name"),
         "augment": settings.get("augment"),
         "backbone": settings.get("backbone") or {"TIPoolSegmenter": "U-Net"}.get(header.kind, "patches"),
         "trunks": [f"{trunk['name']} at {trunk['size']} px" for trunk in fitted.get("trunks", [])] or None,

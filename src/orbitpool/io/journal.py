@@ -1,36 +1,62 @@
-"""A record of finished pieces of a long job, so that it can go on after an interruption."""
+"""A record of the finished pieces of a long job, so that it can go on after an interruption.
 
+Every process of every attempt writes a file of its own. Each line is a CRC-32 and then a record as JSON, so a
+line that a kill or a power cut has torn is skipped, and its piece is done again.
+"""
+
+import glob
 import json
+import secrets
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from orbitpool.errors import InputError
+Record = dict[str, Any]
+
+
+class Entry(NamedTuple):
+    """Where a record is kept. The rows of a large job don't all fit in memory."""
+
+    path: Path
+    offset: int
+
+    def read(self) -> Record:
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            return json.loads(file.readline()[8:])
+
+
+def journal_files(prefix: Path, identity: str = "") -> list[Path]:
+    """Those of one job, or without an `identity`, of every job that has written to this output."""
+    return sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}-{identity}*"))
+
+
+def _check_value(text: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(text)
+
+
+def records(path: Path) -> Iterator[tuple[Entry, Record]]:
+    offset = 0
+    with path.open("rb") as file:
+        for line in file:
+            if line[:8] == _check_value(line[8:]):
+                yield Entry(path, offset), json.loads(line[8:])
+            offset += len(line)
 
 
 class Journal:
-    """One line of JSON a piece, after a first line that identifies the job."""
+    """The file that this process adds to. It is created with the first record."""
 
-    def __init__(self, path: Path, identity: str, *, resume: bool) -> None:
-        self.path, self.done = path, 0
-        heading = identity.encode() + b"\n"
-        if not (resume and path.exists() and path.stat().st_size >= len(heading)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(heading)
-        with path.open("r+b") as file:
-            if file.readline() != heading:
-                raise InputError(f"{path} comes from another model or other inputs. Run without --resume.")
-            end = file.tell()
-            while (line := file.readline()).endswith(b"\n"):
-                self.done, end = self.done + 1, end + len(line)
-            file.truncate(end)  # A kill may have torn the last line.
+    def __init__(self, prefix: Path, identity: str) -> None:
+        self.path = prefix.with_name(f"{prefix.name}-{identity}-{secrets.token_hex(4)}")
 
-    def add(self, piece: Any) -> None:
-        with self.path.open("ab") as file:
-            file.write(json.dumps(piece).encode() + b"\n")
-
-
-def pieces(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file:
-        file.readline()
-        yield from map(json.loads, file)
+    def add(self, record: Record) -> Entry:
+        text = json.dumps(record).encode() + b"\n"
+        try:
+            with self.path.open("ab") as file:
+                entry = Entry(self.path, file.tell())
+                file.write(_check_value(text) + text)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from error
+        return entry

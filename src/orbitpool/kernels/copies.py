@@ -3,12 +3,12 @@
 from functools import lru_cache
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba import uint64
 from torch import Tensor
 
+from orbitpool.kernels.compiling import cached_njit
 from orbitpool.kernels.threads import in_parallel
 from orbitpool.transforms import TransformSet
 from orbitpool.transforms.warps import Fill, reflected, sampling_grid
@@ -37,7 +37,7 @@ def _table(transforms: TransformSet, size: int, fill: Fill) -> tuple[np.ndarray,
     return sources, weights, np.array(transforms.exact)
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def _gather(images: Any, sources: Any, weights: Any, exact: Any, out: Any, start: int, stop: int) -> None:
     """`out` is (transform, batch, channel, pixel), with any strides."""
     size = images.shape[2]

@@ -4,12 +4,12 @@ import math
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba import uint64
 from torch import Tensor
 
+from orbitpool.kernels.compiling import cached_njit
 from orbitpool.kernels.maxima import DEAD, GROUP, add_list, keep_largest, kernel, list_tile, panel_width, products
 from orbitpool.kernels.processor import BFLOAT16_DOT, LANES, allocate, flat
 from orbitpool.kernels.threads import in_parallel
@@ -45,7 +45,7 @@ def _forward_kernel(width: int) -> Any:
     return run
 
 
-@numba.njit(nogil=True, cache=True)
+@cached_njit()
 def _grouped(keys: Any, offsets: Any, gradients: Any, groups: int) -> Any:
     """A counting sort: where each group starts, and its (offsets, gradients)."""
     starts = np.zeros(groups + 1, np.int64)

@@ -12,6 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from orbitpool.kernels.compiling import cached_njit
 from orbitpool.kernels.processor import LANES, REGISTERS
 from orbitpool.kernels.tile import load, pieces, store
 from orbitpool.kernels.tile_math import add, add_outer, add_product, if_above, rows
@@ -20,7 +21,7 @@ DEAD = 255  # The winner of an output that the ReLU set to zero; real winners ar
 GROUP = 4  # Candidates computed at once: one pooling window.
 
 # Without reference counts, passing an array to a helper costs no atomic instruction.
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+kernel = cached_njit(error_model="numpy", _nrt=False)
 helper = numba.njit(inline="always")
 
 

@@ -7,39 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from orbitpool.errors import InputError
+from orbitpool.errors import InputError, first_line
 from orbitpool.nn.regions import RegionPool
+from orbitpool.nn.timm_models import create_model
 from orbitpool.nn.twins import use_twins
 from orbitpool.transforms.framing import rescale
 
 Regions = Literal["rings", "average", "learned"]
 LAYERS = 4  # Middle layers suit images unlike photographs far better than the last one alone.
 MOST_TRIPLETS = 4
-
-
-def _create(name: str, size: int, channels: int, download: bool) -> tuple[Any, int]:
-    """The model, and the nearest input size that it takes."""
-    import timm
-
-    # A name with a colon would make timm fetch or read a configuration from wherever it points.
-    if ":" in name or not timm.is_model(name):
-        raise InputError(f"The backbone must be auto, compact, paper, patches or a timm model's name, not {name!r}.")
-    try:
-        size = max(size, 32)  # Most models halve the image five times.
-        config, options = timm.get_pretrained_cfg(name), dict[str, Any]()
-        if config and config.fixed_input_size and name.startswith(("vit_", "deit")) and "patch" in name:
-            patch = int(name.split("patch")[1].split("_")[0])
-            options["img_size"] = size = max(2, round(size / patch)) * patch
-        elif config and config.fixed_input_size:
-            size = config.input_size[-1]
-        return timm.create_model(name, pretrained=download, num_classes=0, in_chans=channels, **options), size
-    except Exception as error:  # The hub's client and timm raise many kinds.
-        if not download:
-            raise
-        raise InputError(
-            f"The pretrained weights of {name} could not be downloaded ({' '.join(str(error).split())[:90]}). "
-            "Check the network, or train from scratch with --backbone compact."
-        ) from error
 
 
 def _grid(side: int) -> int:
@@ -77,7 +53,7 @@ class PretrainedTrunk(nn.Module):
     ) -> None:
         super().__init__()
         self.triplets = channels in (1, 3) or (frozen and channels <= 3 * MOST_TRIPLETS)
-        self.model, self.size = _create(name, size, 3 if self.triplets else channels, download)
+        self.model, self.size = create_model(name, size, 3 if self.triplets else channels, download)
         self.working_pixels = self.size**2 * (-(-channels // 3) if self.triplets else 1)
         self.zoom, self.options = zoom, dict[str, Any]()
         if hasattr(self.model, "forward_intermediates"):
@@ -94,8 +70,13 @@ class PretrainedTrunk(nn.Module):
                 self.model.prune_intermediate_layers(self.options["indices"])
         use_twins(self.model)
         self.model.to(memory_format=torch.channels_last).eval().requires_grad_(not frozen)
-        with torch.no_grad():
-            maps = self._outputs(torch.zeros(1, channels, self.size, self.size))[0]
+        try:
+            with torch.no_grad():
+                maps = self._outputs(torch.zeros(1, channels, self.size, self.size))[0]
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(
+                f"{name} can't run on images of {self.size} pixels ({first_line(error)}). Change --image-size."
+            ) from error
         self.pools = nn.ModuleList(
             RegionPool(m.shape[1], _grid(m.shape[2]), 2, "rings") for m in maps if regions != "average"
         )

@@ -4,6 +4,7 @@ import base64
 import io
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,18 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from orbitpool.estimators import evaluation
+from orbitpool.estimators.jobs import input_files
 from orbitpool.estimators.overlap import foreground_dice
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.atomic import PathLike, replacing
 from orbitpool.io.description import as_rows, describe
+from orbitpool.io.outputs import check_outputs
 from orbitpool.io.pairs import mask_source
 from orbitpool.io.sources import Images
 from orbitpool.nn.patch_pool import has_patches
 from orbitpool.report import plots, probes, sheets
 from orbitpool.report.pictures import displayable
+from orbitpool.training.torch_state import torch_defaults
 
 SHOWN = 24  # Pictures in a gallery, however many images there are: this bounds the page's size.
 
@@ -45,7 +49,7 @@ def _naming(images: Images) -> Callable[[int], str]:
 
 def _classifier(model: Any, images: Images, y: Any) -> dict[str, Any]:
     true, names = evaluation.class_numbers(model, y), model.classes_.tolist()
-    features, name = model.transform(images), _naming(images)
+    features, name = np.array(model.transform(images)), _naming(images)
     with model._predicting() as device:
         found = model.network_.head(torch.from_numpy(features).to(device)).cpu().double().softmax(1).numpy()
     scores, answers = evaluation.classifier_scores(found, true, model.classes_), found.argmax(1)
@@ -111,15 +115,19 @@ def _segmenter(model: TIPoolSegmenter, images: Images, y: Any) -> dict[str, Any]
     }
 
 
+@torch_defaults()
 def write_report(model: Any, X: Any, y: Any, path: PathLike, *, title: str = "orbitpool report") -> None:
     """Write one self-contained HTML page on how a classifier or segmenter does on labelled images."""
     images, segmenting = model._images(X), isinstance(model, TIPoolSegmenter)
+    sources = [images, mask_source(y)] if segmenting else [images]
+    check_outputs([Path(path)], (file for source in sources for file in input_files(source)), force=True)
     contents = (_segmenter if segmenting else _classifier)(model, images, y)
     environment = Environment(loader=PackageLoader("orbitpool.report", ""), autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"inline": _inline}
     page = environment.get_template("page.html").render(
         title=title,
         segmenting=segmenting,
+        training_images=evaluation.training_images(model, images.each_slice() if segmenting else images),
         training=plots.plot_training(model),
         invariance=evaluation.measured_invariance(model, images),
         made=as_rows(describe(model._header())),

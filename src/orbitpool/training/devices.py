@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -10,6 +10,7 @@ import torch
 
 from orbitpool.errors import InputError
 from orbitpool.nn.chunks import free_bytes
+from orbitpool.training.torch_state import repeatable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,21 +31,23 @@ def pick_device(name: str | torch.device) -> torch.device:
     return device
 
 
-def fast_precision(device: torch.device) -> AbstractContextManager[object]:
+@contextmanager
+def fast_precision(device: torch.device) -> Iterator[None]:
     """Autocast to bfloat16 where the hardware has instructions for it; emulated, it is slower than float32."""
     if device.type == "cuda":
         fast = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         wide = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can narrow it.
         fast = device.type == "cpu" and wide and torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=fast)
+    with torch.autocast(device.type, torch.bfloat16, enabled=fast):
+        yield
+    torch.clear_autocast_cache()  # Inside another autocast block, torch would keep the weights of the first step.
 
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """For prediction: no gradients, no autocast, and no TF32, which would break the stated tolerances."""
-    exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-    with torch.no_grad(), torch.autocast(device.type, enabled=False), exact:
+    with repeatable(device, tf32=False), torch.no_grad():
         yield
 
 
@@ -63,9 +66,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[Callable[[int], None]]:
         elif device.type != "cpu":
             torch.get_device_module(device).manual_seed(seed)
 
-    repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
     devices = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(devices, device_type=device.type), repeatable, torch.enable_grad():
+    with repeatable(device, tf32=True), torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():
         reseed(seed)
         yield reseed
 

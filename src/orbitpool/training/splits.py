@@ -1,25 +1,12 @@
 """Holding images out so that the estimate is honest: groups and duplicates stay on one side."""
 
-import hashlib
-
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from orbitpool.errors import InputError
+from orbitpool.training.duplicates import components
 
 HELD_SHARE, HELD_MOST = 0.2, 1000
-
-
-def fingerprint(image: np.ndarray) -> int:
-    """A number that is the same for (height, width, channel) under every quarter turn and flip."""
-    bits = image.view(f"u{image.itemsize}") if image.itemsize <= 8 else image
-    profiles = []
-    for axis in 0, 1:
-        sums = bits.sum(axis, dtype=np.uint64)
-        profiles.append(min(sums.tobytes(), sums[::-1].tobytes()))
-    return int.from_bytes(hashlib.blake2b(b"".join(sorted(profiles)), digest_size=7).digest())
 
 
 def bundles(*keys: np.ndarray | None) -> np.ndarray:
@@ -32,8 +19,7 @@ def bundles(*keys: np.ndarray | None) -> np.ndarray:
         raise InputError("The groups must be all names or all numbers, with none missing.") from None
     firsts = np.concatenate([first[inverse] for _, first, inverse in given])
     count = len(firsts) // len(given)
-    links = coo_array((np.ones(len(firsts)), (np.arange(len(firsts)) % count, firsts)), shape=(count, count))
-    return connected_components(links, directed=False)[1]
+    return components(np.stack([np.arange(len(firsts)) % count, firsts]), count)
 
 
 def hold_out(labels: np.ndarray, bundle: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -57,7 +43,7 @@ def hold_out(labels: np.ndarray, bundle: np.ndarray, random: np.random.Generator
     return held
 
 
-def wilson(right: int, count: int) -> tuple[float, float]:
+def wilson(right: float, count: float) -> tuple[float, float]:
     """The 95% Wilson interval of an accuracy."""
     z, share = 1.96, right / count
     middle, half = share + z * z / (2 * count), z * (share * (1 - share) / count + (z / (2 * count)) ** 2) ** 0.5

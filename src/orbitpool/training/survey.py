@@ -1,5 +1,6 @@
 """One look at the training images, and the framing that follows from it."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from orbitpool.io.digests import digest_of
 from orbitpool.io.pixels import PixelFormat
 from orbitpool.io.sources import Images
+from orbitpool.training.duplicates import DuplicateFinder
 from orbitpool.training.inputs import Framing, tensors
-from orbitpool.training.splits import fingerprint
 from orbitpool.transforms.framing import rescale
 from orbitpool.transforms.warps import Fill, border, positions
 
@@ -22,8 +24,9 @@ class Survey:
     pixels: PixelFormat
     shapes: np.ndarray
     """(image, 2): height and width."""
-    fingerprints: np.ndarray
-    """Equal for exact duplicates, turned or not."""
+    duplicates: DuplicateFinder
+    digest: str
+    """Of every pixel, so that checkpoints recognise their training images."""
     mean: list[float]
     deviation: list[float]
     fill: Fill
@@ -66,12 +69,13 @@ def _geometry(thumbnails: Tensor) -> tuple[float, float, float]:
 
 def survey(images: Images) -> Survey:
     """Read every image, so that a bad one is named before training starts."""
-    shapes, prints = [], []
+    shapes, duplicates, digest = [], DuplicateFinder(), hashlib.sha256()
 
     def named() -> Iterator[tuple[str, np.ndarray]]:
         for index, image in images.read():
             shapes.append(image.shape[:2])
-            prints.append(fingerprint(image))
+            duplicates.add(image)
+            digest.update(digest_of(None, {"pixels": image}).encode())
             yield images.name(index), image
 
     pixels = PixelFormat.common_to(named())
@@ -91,5 +95,12 @@ def survey(images: Images) -> Survey:
     geometry = _geometry(torch.cat(thumbnails) / deviation.float()[:, None, None]) if plain else (1.0, 1.0, 1.0)
     fill: Fill = "background" if plain else "reflect"
     return Survey(
-        pixels, np.array(shapes), np.array(prints), means.mean(0).tolist(), deviation.tolist(), fill, *geometry
+        pixels,
+        np.array(shapes),
+        duplicates,
+        digest.hexdigest(),
+        means.mean(0).tolist(),
+        deviation.tolist(),
+        fill,
+        *geometry,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -77,6 +78,14 @@ class Custom:
     @property
     def name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
+
+    @property
+    def source(self) -> str:
+        """The function's code, or its name where Python doesn't have the code."""
+        try:
+            return inspect.getsource(self.function)
+        except (OSError, TypeError):
+            return self.name
 
     def inverse(self) -> Custom:
         if self.undo is None:

@@ -1,0 +1,43 @@
+"""SHA-256 digests of contents, by which damage is noticed and interrupted work recognises its inputs."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from orbitpool.io.atomic import PathLike
+
+BLOCK = 2**20
+
+
+def digest_of(description: object, arrays: Mapping[str, np.ndarray] | None = None) -> str:
+    """Of anything that JSON can hold, and of each array's name, dtype, shape and values."""
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for name, array in sorted((arrays or {}).items()):
+        digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def digest_of_files(paths: Iterable[PathLike]) -> str:
+    """Of the contents alone, since dates change when files are copied and can stay when they are replaced.
+
+    A folder, such as an OME-Zarr, counts as its files. A missing or unreadable file has a digest too.
+    """
+    digest = hashlib.sha256()
+    for path in paths:
+        try:
+            if os.path.isfile(path):  # noqa: PTH113
+                with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                    while block := file.read(BLOCK):
+                        digest.update(block)
+            else:
+                for part in sorted(Path(path).iterdir()):
+                    digest.update(os.fsencode(part.name) + digest_of_files([part]).encode())
+        except OSError:
+            digest.update(b"unreadable")
+        digest.update(b"\0")
+    return digest.hexdigest()
