@@ -19,7 +19,7 @@ from orbitpool.training.ring_spectra import aligned_distances, ring_spectra, thu
 NEIGHBOURS = 40
 CLOSE = 0.7  # A correlation of 0.75. Unrelated images are up to 1.4 apart.
 GAP, CANDIDATE_GAP = 1.5, 1.2  # Ratios of one neighbour's distance to that of the one before.
-ROUNDING = 0.03  # Distances under this are all the same, given the spectra's float16.
+ROUNDING = 0.01  # Distances under this count as equal: rounding the pixels to 8 bits can cause them.
 MOST_OF_A_CLASS = 2 / 3  # So many similar images are how the class looks, and not copies.
 LEAF, TREES = 1024, 4
 
@@ -69,11 +69,14 @@ def _before_gap(distances: Tensor, gap: float, most: Tensor) -> Tensor:
 def _copies(view: np.ndarray, most: Tensor) -> Iterator[Tensor]:
     """(2, pair): images that are copies, by their ring spectra. No image has `most` copies or more."""
     spectra = torch.view_as_complex(torch.from_numpy(view).float())
+    spectra /= torch.linalg.vector_norm(spectra, dim=(1, 2), keepdim=True).clamp(min=0.5)  # Undo float16's error.
     distances, neighbours = _nearest(spectra.abs().flatten(1), min(NEIGHBOURS, len(view) - 1))
-    # Magnitudes don't depend on the angle. Only where they show a gap is every angle tried.
-    for rows in _before_gap(distances, CANDIDATE_GAP, most).nonzero()[:, 0].split(256):
+    # Magnitudes don't depend on the angle. Only where they show a gap is every angle tried, to confirm it.
+    candidates = _before_gap(distances, CANDIDATE_GAP, most)
+    for rows in candidates.nonzero()[:, 0].split(256):
         aligned, order = aligned_distances(spectra[rows, None], spectra[neighbours[rows]]).sort()
-        row, place = (torch.arange(order.shape[1]) < _before_gap(aligned, GAP, most[rows])[:, None]).nonzero().T
+        confirmed = _before_gap(aligned, GAP, candidates[rows] + 1)
+        row, place = (torch.arange(order.shape[1]) < confirmed[:, None]).nonzero().T
         yield torch.stack([rows[row], neighbours[rows[row], order[row, place]]])
 
 
