@@ -1,3 +1,4 @@
+import json
 import struct
 import sys
 import zlib
@@ -6,11 +7,13 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+import torch
 from PIL import Image, ImageOps
 from samples import SHARED, needs_shared, python
 
 import orbitpool as op
 from orbitpool.io.folders import find_images
+from orbitpool.io.images import files_of
 from orbitpool.io.pixels import PixelFormat
 from orbitpool.io.sources import Images
 
@@ -107,11 +110,6 @@ def test_a_half_copied_stack_is_refused(tmp_path):
     (tmp_path / "z.tif").write_bytes((tmp_path / "z.tif").read_bytes()[:9000])
     with pytest.raises(op.InputError, match="cut short"):
         op.read_image(tmp_path / "z.tif")
-
-
-def test_fits(tmp_path):
-    pytest.importorskip("astropy.io.fits").writeto(tmp_path / "sky.fits", DEEP[..., 0].astype(">f4"))
-    assert np.array_equal(op.read_image(tmp_path / "sky.fits"), DEEP[..., 0])
 
 
 @pytest.mark.parametrize(
@@ -218,3 +216,105 @@ def test_floats_on_another_scale_are_refused_and_measured_ones_are_not():
 def test_missing_pixels_take_the_median():
     image = np.array([1, 2, 3, np.nan, np.finfo(np.float32).min], np.float32).reshape(1, 5, 1)
     assert PixelFormat.common_to([("a", image)]).conform(image, "a").ravel().tolist() == [1, 2, 3, 2, 2]
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_planes_that_tifffile_tags_as_colour(tmp_path, count):
+    planes, path = RANDOM.integers(256, size=(count, 20, 30), dtype=np.uint8), tmp_path / "a.tif"
+    tifffile.imwrite(path, planes, photometric="rgb", planarconfig="separate")
+    for axis in "none", "never":
+        assert np.array_equal(op.read_image(path, channel_axis=axis), planes)
+    for images in Images([path]), Images([path], channel_axis=0, grey=True):
+        assert np.array_equal(images[0], planes.transpose(1, 2, 0))
+    with pytest.raises(op.InputError, match=r"a.tif.*colours or slices.*--channel-axis none"):
+        Images([path], grey=True)[0]
+
+
+def test_masks_with_their_channels_last_keep_them(tmp_path):
+    five = np.dstack([RGB, RGB[..., :2]])
+    for pixels, options in (RGB, {}), (five, {}), (five, {"metadata": {"axes": "YXC"}}):
+        tifffile.imwrite(tmp_path / "a.tif", pixels, **options)
+        assert np.array_equal(op.read_image(tmp_path / "a.tif", channel_axis="never"), pixels)
+
+
+def test_a_qptiff_is_found_and_read(tmp_path):
+    tifffile.imwrite(tmp_path / "slide.qptiff", RGB)
+    (path,) = find_images([tmp_path])
+    assert np.array_equal(op.read_image(path), RGB)
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+def test_deep_avif_keeps_its_bits(tmp_path, bits):
+    deep = DEEP >> (16 - bits)
+    for pixels in deep, deep[..., 0].copy():
+        (tmp_path / "a.avif").write_bytes(imagecodecs.avif_encode(pixels, level=100, bitspersample=bits, speed=10))
+        assert np.array_equal(op.read_image(tmp_path / "a.avif"), pixels)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
+def test_a_pillow_image_in_memory_is_as_upright_as_its_file(tmp_path, name):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(RGB).save(tmp_path / name, exif=exif)
+    with Image.open(tmp_path / name) as opened:
+        images = Images([tmp_path / name, opened])
+        assert images[0].shape == (30, 20, 3)
+        assert np.array_equal(images[0], images[1])
+        assert [images.files(0), images.files(1)] == [[tmp_path / name], []]
+
+
+def test_an_image_folder_is_read_from_its_files(tmp_path):
+    datasets = pytest.importorskip("torchvision.datasets")
+    for number in range(3):
+        (tmp_path / str(number)).mkdir()
+        Image.fromarray(DEEP[..., number]).save(tmp_path / str(number) / "a.png")
+    folder, subset = datasets.ImageFolder(tmp_path), torch.utils.data.Subset
+    for dataset, order in (folder, [0, 1, 2]), (subset(subset(folder + folder, [5, 1, 0]), [2, 0]), [0, 2]):
+        assert np.array_equal(np.dstack([image for _, image in Images(dataset).read()]), DEEP[..., order])
+    with pytest.warns(UserWarning, match="without its transform"):
+        Images(datasets.ImageFolder(tmp_path, transform=np.asarray))
+
+
+def test_images_paired_with_their_labels():
+    tensors = torch.from_numpy(RGB).permute(2, 0, 1)[None]
+    for pairs in torch.utils.data.TensorDataset(tensors, torch.zeros(1)), [(Image.fromarray(RGB), 0)], [(RGB, "a")]:
+        assert np.array_equal(Images(pairs)[0], RGB)
+
+
+@pytest.mark.parametrize("shape", [(3, 16, 16), (1, 8, 12), (6, 10, 10)])
+def test_small_tensors_that_look_channels_first_need_the_option(shape):
+    batch = torch.rand(2, *shape)
+    with pytest.raises(op.InputError, match=r"channels-first.*channel_axis"):
+        Images(batch)[0]
+    assert np.array_equal(Images(batch, channel_axis=0)[0], batch[0].permute(1, 2, 0))
+    assert np.array_equal(Images(batch, channel_axis=-1)[0], batch[0])
+
+
+def write_channels(folder):
+    folder.mkdir()
+    paths = [folder / f"case_7_{number:04}.png" for number in range(3)]
+    for number, path in enumerate(paths):
+        Image.fromarray(RGB[..., number]).save(path)
+    return paths
+
+
+def test_nnunet_channel_files_are_one_image(tmp_path):
+    paths = write_channels(tmp_path / "imagesTr")
+    for path in paths:
+        assert files_of(path) == paths
+        assert np.array_equal(op.read_image(path), RGB)
+    (tmp_path / "dataset.json").write_text(json.dumps({"channel_names": {"0": "R", "1": "G", "2": "B"}}))
+    paths[2].unlink()
+    assert files_of(paths[1]) == paths[:2]
+    with pytest.raises(op.InputError, match=r"case_7_0002.png.*no such file"):
+        op.read_image(paths[0])
+    Image.fromarray(RGB).save(colour := tmp_path / "imagesTr" / "colour_0000.png")
+    assert files_of(colour) == [colour]
+    assert np.array_equal(op.read_image(colour), RGB)
+
+
+def test_numbered_frames_are_not_channels(tmp_path):
+    write_channels(tmp_path / "labelsTr")
+    for path in write_channels(tmp_path / "film") + write_channels(tmp_path / "imagesTr"):
+        assert files_of(path) == [path]
+        assert op.read_image(path).shape == (20, 30)

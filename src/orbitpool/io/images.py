@@ -1,18 +1,25 @@
 """The one reader of image files."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from orbitpool.errors import InputError
+from orbitpool.io import ome_tiff
 from orbitpool.io.atomic import PathLike
-from orbitpool.io.picture import Picture, check_size
+from orbitpool.io.channel_files import channel_files, merged
+from orbitpool.io.fits import read_fits
+from orbitpool.io.picture import Picture
 from orbitpool.io.pillow import read_pillow
-from orbitpool.io.tiff import arrange, named_axes, read_tiff
+from orbitpool.io.tiff import read_tiff
 
-TIFF = {".tif", ".tiff", ".btf", ".tf8", ".stk", ".lsm"}
-FITS = {".fits", ".fit", ".fts"}
+TIFF = {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".stk", ".lsm", ".qptiff"}
+FITS = {".fits", ".fit", ".fts", ".fz"}
+COMPRESSED_FITS = tuple(plain + packed for plain in (".fits", ".fit", ".fts") for packed in (".gz", ".bz2", ".fz"))
 JPEG = {".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".j2k", ".jpx", ".jpf"}
 OTHERS = {".png", ".apng", ".bmp", ".dib", ".gif", ".webp", ".avif", ".tga", ".pbm", ".pgm", ".ppm", ".pnm"}
 # These can't be read, but are named and not skipped.
@@ -21,39 +28,51 @@ SUFFIXES = TIFF | FITS | JPEG | OTHERS | VENDOR
 
 
 def image_stem(path: PathLike) -> str:
-    """The file's name without its suffix."""
-    return Path(path).stem
+    """The file's name without its suffix, or without both of a compressed FITS file's."""
+    path = Path(path)
+    return Path(path.stem).stem if path.name.lower().endswith(COMPRESSED_FITS) else path.stem
 
 
 def is_image_name(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in SUFFIXES
+    return name[name.rfind(".") :].lower() in SUFFIXES or name.lower().endswith(COMPRESSED_FITS)
+
+
+def is_fits(path: PathLike) -> bool:
+    return os.fspath(path).lower().endswith((*FITS, *COMPRESSED_FITS))
 
 
 def files_of(path: PathLike) -> list[Path]:
-    """Every file that the image at `path` is read from. The first one stands for the image in a listing."""
-    return [Path(path)]
+    """Every file that the image at `path` is read from. The first one stands for the image in a listing.
 
-
-def _read_fits(path: Path, channel_axis: int | str | None) -> Picture:
+    The order is the same whichever file is given. Files that should be there but aren't are left out, so that the
+    image is still listed, and reading it names them.
+    """
+    path = path if isinstance(path, Path) else Path(path)
     try:
-        from astropy.io import fits
-    except ImportError:
-        raise InputError("FITS needs astropy: pip install astropy") from None
-    with fits.open(path, memmap=False) as units:
-        unit = next((unit for unit in units if unit.is_image and len(unit.shape) >= 2), None)
-        if unit is None:
-            raise InputError("it holds no image")
-        check_size(unit.shape)
-        pixels = unit.data.squeeze()
-    native = pixels.astype(pixels.dtype.newbyteorder("="))
-    return Picture(arrange(native, named_axes("YX".rjust(native.ndim, "Q"), native.shape, channel_axis)))
+        if path.name.lower().endswith(ome_tiff.SUFFIXES):
+            return ome_tiff.ome_files(path)
+        return [file for file in channel_files(path) if file == path or file.is_file()]
+    except Exception:  # Reading the image says what is wrong with it.
+        return [path]
 
 
-def read_picture(path: PathLike, *, channel_axis: int | str | None = None) -> Picture:
-    path = Path(path)
-    suffix = path.suffix.lower()
+@contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong while `path` is read into an InputError that names it."""
     try:
-        if suffix == ".zarr":
+        yield
+    except InputError as error:
+        raise InputError(f"Can't read {path}: {error}.") from None
+    except Image.DecompressionBombError as error:
+        raise InputError(f"Can't read {path}: it has too many pixels for its format. Save it as a TIFF.") from error
+    except Exception as error:  # Each decoder has exception types of its own.
+        reason = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"Can't read {path}: it is damaged or not an image ({reason}).") from error
+
+
+def _read_file(path: Path, channel_axis: int | str | None) -> Picture:
+    with naming_errors(path):
+        if (suffix := path.suffix.lower()) == ".zarr":
             raise InputError("OME-Zarr is only read tile by tile, by `predict` with a segmenter. Export a TIFF")
         if not path.is_file():
             raise InputError("it is a folder" if path.is_dir() else "there is no such file")
@@ -65,16 +84,21 @@ def read_picture(path: PathLike, *, channel_axis: int | str | None = None) -> Pi
             )
         if suffix in (".csv", ".tsv", ".npz"):
             raise InputError("give images or folders of them here. A classifier also takes one .npz on its own")
-        if suffix in FITS:
-            return _read_fits(path, channel_axis)
+        if is_fits(path):
+            return read_fits(path, channel_axis)
+        if suffix == ome_tiff.COMPANION:
+            return read_tiff(ome_tiff.first_member(path), channel_axis)
         return read_tiff(path, channel_axis) if suffix in TIFF else read_pillow(path)
-    except InputError as error:
-        raise InputError(f"Can't read {path}: {error}.") from None
-    except Image.DecompressionBombError as error:
-        raise InputError(f"Can't read {path}: it has too many pixels for its format. Save it as a TIFF.") from error
-    except Exception as error:  # Each decoder has exception types of its own.
-        reason = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"Can't read {path}: it is damaged or not an image ({reason}).") from error
+
+
+def read_picture(path: PathLike, *, channel_axis: int | str | None = None) -> Picture:
+    path = Path(path)
+    first, *others = channel_files(path)
+    picture = _read_file(first, channel_axis)
+    # nnU-Net keeps the three channels of a colour image in the first file.
+    if not others or (picture.colours().shape[-1] > len(others) and not any(file.exists() for file in others)):
+        return picture
+    return merged({first: picture} | {file: _read_file(file, channel_axis) for file in others})
 
 
 def read_image(path: PathLike, *, channel_axis: int | str | None = None) -> np.ndarray:

@@ -1,23 +1,35 @@
 """Images too large to hold: tiled TIFF and OME-Zarr, read and written a tile at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cache, cached_property
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tifffile
 
 from orbitpool.errors import InputError
+from orbitpool.io.alpha import Alpha
 from orbitpool.io.atomic import replacing
-from orbitpool.io.images import TIFF
-from orbitpool.io.tiff import arrange, calibration_of, named_axes
-from orbitpool.io.writing import tiff_options
+from orbitpool.io.axes import slice_axes
+from orbitpool.io.channel_files import channel_files
+from orbitpool.io.images import TIFF, naming_errors
+from orbitpool.io.masks import MaskStyle
+from orbitpool.io.missing import Gappy, gaps, medians_of_tiles, replaced
+from orbitpool.io.ome_zarr import ZarrImage
+from orbitpool.io.picture import Picture, flipped_axes, is_transposed
+from orbitpool.io.pixels import PixelFormat
+from orbitpool.io.tiff import TiffImage
+from orbitpool.io.tiff_colours import needs_pillow
+from orbitpool.io.writing import stored_classes, write_tiff_mask
 
 TILE = 1024  # Of the file that is written.
 LARGE_PIXELS = 2**25  # A TIFF page with more is not read whole.
+
+Window = tuple[slice, slice]
 
 
 def is_large(path: Path) -> bool:
@@ -26,105 +38,90 @@ def is_large(path: Path) -> bool:
     try:
         with tifffile.TiffFile(path, _multifile=False) as file:
             page = file.pages.first
-            return page.is_tiled and page.imagelength * page.imagewidth > LARGE_PIXELS
-    except (OSError, ValueError, IndexError):
-        return False  # The ordinary reader says what is wrong with it.
+            large = page.is_tiled and page.imagelength * page.imagewidth > LARGE_PIXELS
+            return large and not needs_pillow(page) and len(channel_files(path)) == 1
+    except Exception:  # The ordinary reader says what is wrong with it.
+        return False
+
+
+def _windows(height: int, width: int) -> list[Window]:
+    """The rows and columns of each tile, row by row."""
+    corners = product(range(0, height, TILE), range(0, width, TILE))
+    return [(slice(y, min(y + TILE, height)), slice(x, min(x + TILE, width))) for y, x in corners]
+
+
+def _mirrored(span: slice, length: int) -> slice:
+    start, stop, _ = span.indices(length)
+    return slice(length - stop, length - start)
 
 
 class LargeImage(ExitStack):
-    """The full resolution of a file. Use it in a `with` block."""
+    """The full resolution of a file, upright. Use it in a `with` block."""
 
     def __init__(self, path: Path, channels: Sequence[int] | None, channel_axis: int | str | None) -> None:
         super().__init__()
-        try:
-            import zarr
-        except ImportError:
-            raise InputError(f"Can't read {path} tile by tile without zarr: pip install zarr.") from None
+        if not find_spec("zarr"):
+            raise InputError(f"Can't read {path} tile by tile without zarr: pip install zarr.")
         self.path, self.channels = path, channels
-        self.array: Any
-        try:
-            if path.is_dir():
-                group = zarr.open_group(path, mode="r")
-                attributes: Any = dict(group.attrs)
-                self.scales = attributes.get("ome", attributes)["multiscales"][0]
-                self.axes = "".join(axis["name"][0].upper() for axis in self.scales["axes"])
-                self.array, self.zarr_format = group[self.scales["datasets"][0]["path"]], group.metadata.zarr_format
-            else:
-                file = self.enter_context(tifffile.TiffFile(path, _multifile=False))
-                series = file.series[0]
-                self.axes = named_axes(series.axes, series.shape, channel_axis)
-                self.calibration = calibration_of(file, series.keyframe)
-                if series.keyframe.photometric == tifffile.PHOTOMETRIC.PALETTE:
-                    raise InputError("it has a palette; save it as grey or RGB")
-                self.array = zarr.open_array(self.enter_context(series.aszarr(level=0)), mode="r")
-            self.height, self.width = (self.array.shape[self.axes.index(axis)] for axis in "YX")
-        except (KeyError, IndexError, ValueError, TypeError, OSError) as error:
-            self.close()
-            raise InputError(
-                f"Can't read {path} tile by tile, as an OME-Zarr (0.4 or later) or TIFF: {error}."
-            ) from error
-        self.stack = {k: self.array.shape[k] for k, axis in enumerate(self.axes) if axis not in "YXCS"}
-        self.slices = math.prod(self.stack.values())
+        with ExitStack() as files, naming_errors(path):
+            self.source = ZarrImage(path) if path.is_dir() else TiffImage(path, channel_axis, files, whole=False)
+            self.enter_context(files.pop_all())
+        axes, shape = self.source.axes, self.source.shape
+        self._stored_size = shape[axes.index("Y")], shape[axes.index("X")]
+        self.height, self.width = self._stored_size[:: -1 if is_transposed(self.source.orientation) else 1]
+        self.slices = math.prod(length for _, length in slice_axes(axes, shape))
 
-    def read(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
-        """(height, width, channel)"""
-        place = dict(zip(self.stack, np.unravel_index(plane, tuple(self.stack.values()) or 1), strict=False))
-        index = tuple(
-            int(place[k]) if k in place else {"Y": rows, "X": columns}.get(a, slice(None))
-            for k, a in enumerate(self.axes)
-        )
-        try:
-            pixels = arrange(self.array[index], "".join(axis for axis in self.axes if axis in "YXCS"))[0]
-            return pixels if self.channels is None else pixels[..., list(self.channels)]
-        except (ValueError, RuntimeError, IndexError) as error:
-            raise InputError(f"Can't read {self.path}: it is damaged, or lacks the channels ({error}).") from error
+    @cached_property
+    def _alpha(self) -> Alpha:
+        tiff, places = self.source, list(product(range(self.slices), _windows(*self._stored_size)))
+        assert isinstance(tiff, TiffImage)
+        return tiff.judge_alpha(lambda: (tiff.stored_window(plane, *window) for plane, window in places))
 
-    def write_like(self, target: Path, tiles: Iterator[np.ndarray], values: np.ndarray) -> None:
-        """Write masks of TILE pixels, given slice by slice and row by row, as the same kind of file."""
-        colour, dtype = values.ndim == 2, np.dtype(np.uint8 if values.dtype == bool else values.dtype)
-        tiles = (tile.astype(dtype) for tile in tiles)
+    def picture(self, plane: int, rows: slice, columns: slice) -> Picture:
+        """What the ordinary reader's picture holds in this window of one slice."""
+        flipped = flipped_axes(self.source.orientation)
+        rows = _mirrored(rows, self.height) if 1 in flipped else rows
+        columns = _mirrored(columns, self.width) if 2 in flipped else columns
+        if is_transposed(self.source.orientation):
+            rows, columns = columns, rows
+        with naming_errors(self.path):
+            if isinstance(self.source, ZarrImage):
+                return self.source.window(plane, rows, columns)
+            return self.source.window(plane, rows, columns, self._alpha)
+
+    def reader(self, plane: int, pixels: PixelFormat) -> Callable[[slice, slice], np.ndarray]:
+        """The function that gives a window of one slice as `pixels.conform` would give it from the whole slice.
+
+        The medians and the range of values are found in passes over the tiles, and only if they are needed.
+        """
+        name, windows = str(self.path), _windows(self.height, self.width)
+
+        def shown(rows: slice, columns: slice) -> Gappy:
+            picture = self.picture(plane, rows, columns)
+            if pixels.channels == 1 and self.channels is None:
+                picture.check_is_colour(name)
+            values, declared = picture.shown(self.channels, name)
+            return values[0], gaps(values, declared)[0]
+
+        @cache
+        def medians() -> np.ndarray:
+            return medians_of_tiles(lambda: (shown(*window) for window in windows), name)
+
+        def filled(rows: slice, columns: slice) -> np.ndarray:
+            values, missing = shown(rows, columns)
+            return replaced(values, missing, medians()) if missing.any() else values
+
+        convert = pixels.conversion(lambda: (filled(*window) for window in windows), name)
+        return lambda rows, columns: convert(filled(rows, columns))
+
+    def write_like(self, target: Path, labels: Iterator[np.ndarray], style: MaskStyle) -> None:
+        """Write tiles of class numbers, given slice by slice and row by row, as the same kind of file."""
+        classes = stored_classes(style)
+        tiles = (classes[tile] for tile in labels)
+        if isinstance(self.source, TiffImage):
+            options = self.source.calibration | {"tile": (TILE, TILE), "maxworkers": 1}
+            write_tiff_mask(target, tiles, (self.slices, self.height, self.width), style, self.source.stack, options)
+            return
+        places = ((plane, *window) for plane in range(self.slices) for window in _windows(self.height, self.width))
         with replacing(target) as partial:
-            if self.path.is_dir():
-                self._write_zarr(partial, tiles, dtype, colour)
-                return
-            shape = (self.slices,) * (self.slices > 1) + (self.height, self.width) + (3,) * colour
-            options = tiff_options(self.calibration, "Z" * (self.slices > 1) + "YX" + "S" * colour, dtype)
-            options |= {"imagej": False, "bigtiff": math.prod(shape) * dtype.itemsize > 2**31, "maxworkers": 1}
-            tifffile.imwrite(
-                partial,
-                tiles,
-                shape=shape,
-                dtype=dtype,
-                tile=(TILE, TILE),
-                photometric="rgb" if colour else "minisblack",
-                **options,
-            )
-
-    def _write_zarr(self, target: Path, tiles: Iterator[np.ndarray], dtype: np.dtype, colour: bool) -> None:
-        import zarr
-
-        if colour and "C" not in self.axes:
-            raise InputError(f"{self.path} has no channel axis to hold a colour mask.")
-        shape = [
-            (3 if colour else 1) if axis == "C" else size
-            for axis, size in zip(self.axes, self.array.shape, strict=True)
-        ]
-        scales = self.scales | {"datasets": [self.scales["datasets"][0] | {"path": "0"}]}
-        modern = self.zarr_format == 3
-        attributes: Any = {"ome": {"version": "0.5", "multiscales": [scales]}} if modern else {"multiscales": [scales]}
-        naming: Any = (
-            {"dimension_names": [axis["name"] for axis in scales["axes"]]}
-            if modern
-            else {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
-        )
-        group = zarr.create_group(target, zarr_format=self.zarr_format, attributes=attributes)
-        array = group.create_array(
-            "0", shape=shape, dtype=dtype, chunks=tuple(TILE if a in "YX" else 1 for a in self.axes), **naming
-        )
-        corners = product(np.ndindex(*self.stack.values()), range(0, self.height, TILE), range(0, self.width, TILE))
-        for (place, y, x), tile in zip(corners, tiles, strict=True):
-            at = dict(zip(self.stack, place, strict=True))
-            spans = {"Y": slice(y, y + TILE), "X": slice(x, x + TILE), "C": slice(None) if colour else 0}
-            array[tuple(at[k] if k in at else spans[a] for k, a in enumerate(self.axes))] = (
-                np.moveaxis(tile, -1, 0) if colour else tile
-            )
+            self.source.write_like(partial, zip(places, tiles, strict=True), classes, TILE)

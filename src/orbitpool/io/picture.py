@@ -1,7 +1,7 @@
 """What a reader finds in an image file, and the limits on it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,12 @@ from orbitpool.errors import InputError
 
 MAX_VALUES = 2**31  # Pixels × channels × slices of one file.
 MAX_SLICES = 100_000
+HARMLESS_BYTES = 2**20  # A header that declares less than this is left for the decoder to check.
+DEFLATE_RATIO = 1032  # The most bytes that one compressed byte can stand for: 258 bytes in 2 bits.
+LZW_RATIO = 2731  # 4,096 bytes in a code of 12 bits.
+
+Parts = Callable[[], Iterable[np.ndarray]]
+"""Gives all of an image each time it is called: as one array, or tile by tile if it is too large to hold."""
 
 
 @dataclass(frozen=True)
@@ -22,18 +28,24 @@ class Picture:
     alpha: bool = False
     """Whether the last channel is opacity."""
     calibration: dict[str, Any] = field(default_factory=dict)
-    """The pixel size, as arguments for `tifffile.imwrite`."""
+    """The pixel size and georeference, as arguments for `tifffile.imwrite`."""
     tinted: bool = False
     """Whether the palette is only a viewer's look-up table over intensities."""
     stack: dict[str, int] = field(default_factory=dict)
     """The lengths of the time (T) and depth (Z) axes that make up the slices, if there are no others."""
     opacity: np.ndarray | None = None
     """(slice, height, width, 1) in 8 bits, where the file has transparency but no channel for it."""
+    missing: np.ndarray | None = None
+    """(slice, height, width, channel or 1): true where the file declares that it has no data."""
+    opaque: float | None = None
+    """The opacity of an opaque pixel, where the reader has found it. It is the dtype's white otherwise."""
+    may_be_slices: bool = False
+    """Whether the channels may as well be slices that their writer tagged as colour."""
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Picture":
         """With its planes cut or turned."""
-        opacity = None if self.opacity is None else function(self.opacity)
-        return replace(self, pixels=function(self.pixels), opacity=opacity)
+        opacity, missing = (None if planes is None else function(planes) for planes in (self.opacity, self.missing))
+        return replace(self, pixels=function(self.pixels), opacity=opacity, missing=missing)
 
     def colours(self) -> np.ndarray:
         return self.pixels if self.palette is None or self.tinted else self.palette[self.pixels[..., 0]]
@@ -43,11 +55,34 @@ class Picture:
         colours, opacity = np.split(self.pixels, [-1], axis=-1) if self.alpha else (self.colours(), self.opacity)
         if opacity is None:
             return colours
-        white = np.iinfo(opacity.dtype).max if opacity.dtype.kind in "iu" else 1
-        if opacity.min() == white or opacity.max() == 0:  # Some programs write an unused alpha of zeros.
+        white = self.opaque or white_of(opacity.dtype)
+        unused = self.opaque is None and opacity.max() == 0  # Some programs write an unused alpha of zeros.
+        if unused or opacity.min() == white:
             return colours
         blended = white + (colours.astype(np.float32) - white) * (opacity / np.float32(white))
-        return (blended if white == 1 else blended.round()).astype(colours.dtype)
+        return (blended if colours.dtype.kind == "f" else blended.round()).astype(colours.dtype)
+
+    def shown(self, channels: Sequence[int] | None, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+        """What a model is to see, which is the chosen channels or else the visible colours, and what is missing."""
+        pixels = self.visible() if channels is None else self.colours()
+        missing = None if self.missing is None else np.broadcast_to(self.missing[..., : pixels.shape[-1]], pixels.shape)
+        if channels is None:
+            return pixels, missing
+        if not len(channels) or not all(0 <= channel < pixels.shape[-1] for channel in channels):
+            raise InputError(f"{name} has channels 0 to {pixels.shape[-1] - 1}, not all of {list(channels)}.")
+        return pixels[..., list(channels)], None if missing is None else missing[..., list(channels)]
+
+    def check_is_colour(self, name: str) -> None:
+        """Call this before the channels are merged for a grey model, which would blend slices into one image."""
+        if self.may_be_slices:
+            raise InputError(
+                f"{name} holds {self.pixels.shape[-1]} planes that may be colours or slices, and the model takes "
+                "grey images. Pass --channel-axis none for slices, or --channel-axis 0 for colours."
+            )
+
+
+def white_of(dtype: np.dtype) -> int:
+    return np.iinfo(dtype).max if dtype.kind in "iu" else 1
 
 
 def check_size(shape: tuple[int, ...], slices: int = 1) -> None:
@@ -58,8 +93,28 @@ def check_size(shape: tuple[int, ...], slices: int = 1) -> None:
         raise InputError(f"it has {slices:,} pages; the limit is {MAX_SLICES:,}. Split it")
 
 
-def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Undo an EXIF orientation on (slice, height, width, channel)."""
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(1, 2)
-    return np.flip(pixels, {2: (2,), 3: (1, 2), 4: (1,), 6: (2,), 7: (1, 2), 8: (1,)}.get(orientation, ()))
+def cut_short(evidence: str) -> InputError:
+    return InputError(f"it is cut short or damaged: {evidence}. Copy it again")
+
+
+def check_holds(shape: Sequence[int], *, declared: float, stored: int, ratio: float) -> None:
+    """Refuse a header that declares more bytes than those stored could give at their codec's best ratio."""
+    if declared > max(stored * ratio, HARMLESS_BYTES):
+        raise cut_short(f"it declares {' × '.join(map(str, shape))} values, but holds only {stored:,} bytes")
+
+
+def flipped_axes(orientation: int) -> tuple[int, ...]:
+    """The axes of (slice, height, width, channel) that an EXIF orientation reverses, after any transposition."""
+    return {2: (2,), 3: (1, 2), 4: (1,), 6: (2,), 7: (1, 2), 8: (1,)}.get(orientation, ())
+
+
+def is_transposed(orientation: int) -> bool:
+    return orientation in (5, 6, 7, 8)
+
+
+def upright(picture: Picture, orientation: int) -> Picture:
+    """Undo an EXIF orientation."""
+    if is_transposed(orientation):
+        picture = picture.mapped(lambda planes: planes.swapaxes(1, 2))
+    axes = flipped_axes(orientation)
+    return picture.mapped(lambda planes: np.flip(planes, axes)) if axes else picture

@@ -2,16 +2,18 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from orbitpool.errors import InputError
+from orbitpool.io.missing import filled
+from orbitpool.io.picture import Parts
 
 FULL_RANGE = 2**14  # 16-bit values above this don't come from a 10, 12 or 14-bit camera.
-NO_DATA = np.float32(1e38)  # Geographic software marks missing pixels with the largest float32.
 LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
@@ -20,18 +22,18 @@ def _depth(image: np.ndarray) -> int:
     return {"b1": 8, "u1": 8, "u2": 16}.get(image.dtype.str[1:], 0)
 
 
-def _has_opaque_alpha(image: np.ndarray) -> bool:
-    return image.shape[-1] in (2, 4) and _depth(image) > 0 and image[..., -1].min() == 2 ** _depth(image) - 1
+def _has_idle_alpha(image: np.ndarray, parts: Parts) -> bool:
+    """Whether the last channel may be an opacity that says nothing: it is opaque, or the whole image is blank."""
+    if image.shape[-1] not in (2, 4) or not _depth(image):
+        return False
+    white = 2 ** _depth(image) - 1
+    return all(part[..., -1].min() == white for part in parts()) or not any(part.any() for part in parts())
 
 
-def _numbers(image: np.ndarray, name: str) -> np.ndarray:
-    """A float32 copy, with NaN, infinity and missing pixels replaced by the channel's median."""
-    values = np.where(image, np.float32(255), np.float32(0)) if image.dtype == bool else image.astype(np.float32)
-    if image.dtype.kind == "f" and not (finite := np.abs(values) < NO_DATA).all():
-        if not finite.any(axis=(0, 1)).all():
-            raise InputError(f"{name} has a channel with nothing but NaN or infinity.")
-        values = np.where(finite, values, np.nanmedian(np.where(finite, values, np.nan), axis=(0, 1)))
-    return values
+def _numbers(image: np.ndarray, *, copy: bool = False) -> np.ndarray:
+    if image.dtype == bool:
+        return np.where(image, np.float32(255), np.float32(0))
+    return image.astype(np.float32, copy=copy)
 
 
 def _white(peak: float) -> int | None:
@@ -61,9 +63,9 @@ class PixelFormat(BaseModel, frozen=True):
         examples: dict[int, str] = {}
         stored, peaks, tops = set(), dict[int, float](), dict[float, str]()
         for name, image in named:
-            examples.setdefault(image.shape[-1] - _has_opaque_alpha(image), name)
+            examples.setdefault(image.shape[-1] - _has_idle_alpha(image, partial(list, [image])), name)
             stored.add(image.shape[-1])
-            peak = float(image.max() if image.dtype.kind == "u" else np.abs(_numbers(image, name)).max())
+            peak = float(image.max() if image.dtype.kind == "u" else np.abs(_numbers(filled(image, name))).max())
             peaks[_depth(image)] = max(peaks.get(_depth(image), 0), peak)
             if peak and not _depth(image):
                 tops.setdefault(peak, name)
@@ -78,33 +80,37 @@ class PixelFormat(BaseModel, frozen=True):
 
     def conform(self, image: np.ndarray, name: str) -> np.ndarray:
         """(height, width, channel) as float32 in the training images' channels and units."""
-        if image.shape[-1] != self.channels and _has_opaque_alpha(image):
-            image = image[..., :-1]
-        values, have = _numbers(image, name), image.shape[-1]
-        if _depth(image) != self.depth or not self.depth:
-            values *= self._gain(image, values, name)
-        if have == self.channels:
-            return values
-        if {have, self.channels} == {1, 3}:
-            return values @ LUMA if have == 3 else values.repeat(3, axis=-1)
-        hint = " Pick some with --channels; an array's opacity is no channel." if have > self.channels else ""
-        hint = " Arrays must be (height, width, channel)." if image.shape[0] == self.channels else hint
-        raise InputError(f"{name} has {have} channels, but the model takes {self.channels}.{hint}")
+        image = filled(image, name)
+        return self.conversion(lambda: [image], name)(image)
 
-    def conform_tile(self, tile: np.ndarray, name: str, mean: list[float]) -> np.ndarray:
-        """The same for part of an image, with nothing decided from that part's own values."""
-        if _depth(tile) and self.depth not in (0, _depth(tile)):
-            raise InputError(f"{name} is {_depth(tile)}-bit but the training images are {self.depth}-bit. Convert it.")
-        if tile.dtype.kind == "f":
-            tile = np.where(np.abs(tile) < NO_DATA, tile, mean if len(mean) == tile.shape[-1] else np.mean(mean))
-        return self.unscaled().conform(tile, name)
+    def conversion(self, parts: Parts, name: str) -> Callable[[np.ndarray], np.ndarray]:
+        """The function that conforms any part of an image with no missing pixels. It is decided from the whole."""
+        first = next(iter(parts()))
+        have = first.shape[-1] - (first.shape[-1] != self.channels and _has_idle_alpha(first, parts))
+        if have != self.channels and {have, self.channels} != {1, 3}:
+            hint = " Pick some with --channels; an array's opacity is no channel." if have > self.channels else ""
+            hint = " Arrays must be (height, width, channel)." if first.shape[0] == self.channels else hint
+            raise InputError(f"{name} has {have} channels, but the model takes {self.channels}.{hint}")
+        gain = 1.0
+        if _depth(first) != self.depth or not self.depth:
+            gain = self._gain(first, lambda: (_numbers(part[..., :have]) for part in parts()), name)
+
+        def convert(part: np.ndarray) -> np.ndarray:
+            values = _numbers(part[..., :have], copy=True)
+            if gain != 1:
+                values *= gain
+            if have == self.channels:
+                return values
+            return values @ LUMA if have == 3 else values.repeat(3, axis=-1)
+
+        return convert
 
     def unscaled(self) -> "PixelFormat":
         """The format for images that are in the training units already."""
         return PixelFormat(channels=self.channels, depth=0, peak=math.inf)
 
-    def _gain(self, image: np.ndarray, values: np.ndarray, name: str) -> float:
-        depth, top = _depth(image), float(values.max())
+    def _gain(self, image: np.ndarray, values: Parts, name: str) -> float:
+        depth, top = _depth(image), max(float(part.max()) for part in values())
         if {depth, self.depth} == {8, 16}:
             wide = self.peak if self.depth == 16 else top
             if wide <= 255:
@@ -113,7 +119,7 @@ class PixelFormat(BaseModel, frozen=True):
                         f"{name} is 16-bit but stays under 256, so it is taken as 8-bit values.", stacklevel=2
                     )
                 return 1
-            if wide > FULL_RANGE or (depth == 16 and not (image % 257).any()):
+            if wide > FULL_RANGE or (depth == 16 and not any((part % 257).any() for part in values())):
                 return 257 if depth == 8 else 1 / 257
             raise InputError(
                 f"{name} is {depth}-bit but the training images are {self.depth}-bit, and with 16-bit values up "
@@ -126,10 +132,10 @@ class PixelFormat(BaseModel, frozen=True):
             )
         return 1
 
-    def _on_another_scale(self, image: np.ndarray, values: np.ndarray, top: float) -> bool:
+    def _on_another_scale(self, image: np.ndarray, values: Parts, top: float) -> bool:
         white = _white(self.peak) if not self.depth else 2**self.depth - 1
         if image.dtype.kind == "f" and 0 < top <= 1:
-            return bool(white and self.peak > 16 and values.min() >= 0)
+            return bool(white and self.peak > 16 and all(part.min() >= 0 for part in values()))
         if image.dtype.kind in "iu" and not self.depth and self.peak <= 1:
             return top > 16
-        return bool(white and top > 16 * white and values.mean() > white)
+        return bool(white and top > 16 * white and sum((part - white).sum(dtype=float) for part in values()) > 0)

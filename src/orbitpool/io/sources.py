@@ -5,15 +5,16 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-from PIL import Image
 
 from orbitpool.errors import InputError
-from orbitpool.io.images import read_picture
+from orbitpool.io.images import files_of, read_picture
+from orbitpool.io.in_memory import from_memory, items_of
+from orbitpool.io.missing import filled
 from orbitpool.io.picture import Picture
-from orbitpool.io.pillow import from_pillow
 
 T = TypeVar("T")
 Projection = Literal["max", "mean"]
@@ -21,25 +22,11 @@ Place = tuple[int, int | None]  # An item, and one of its slices or all of it.
 KEPT_BYTES = 2**29  # Training reads each file twice; this much is kept in between.
 
 
-def _from_array(array: np.ndarray, number: int) -> Picture:
-    if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
-        raise InputError(
-            f"Image {number} must be numbers of (height, width[, channel]), not {array.dtype} {array.shape}."
-        )
-    if array.ndim == 3 and min(array.shape[1:]) > 16 and len(array) <= (16 if array.shape[1] == array.shape[2] else 4):
-        raise InputError(f"Image {number} is {array.shape}, which looks channels-first. Move its channels last.")
-    return Picture(np.atleast_3d(array)[None])
-
-
-def _holds_images(shape: tuple[int, ...]) -> bool:
-    one_in_colour = len(shape) == 3 and shape[2] <= 4 and min(shape[:2]) > 16
-    return len(shape) in (3, 4) and not one_in_colour
-
-
 class Images:
-    """An array (image, height, width[, channel]), or a sequence of arrays, Pillow images or paths.
+    """An array (image, height, width[, channel]), a sequence of arrays, Pillow images or paths, or a torch Dataset.
 
-    Indexing gives (height, width, channel) in the image's own dtype.
+    Indexing gives (height, width, channel) in the image's own dtype. `grey` says that the images are for a model
+    that takes one channel.
     """
 
     def __init__(
@@ -50,19 +37,15 @@ class Images:
         channel_axis: int | str | None = None,
         projection: Projection | None = None,
         keep: bool = False,
+        grey: bool = False,
     ) -> None:
         if isinstance(given, str | os.PathLike):
             raise InputError(f"Expected a list of images, not the one path {given}. For a folder, see read_dataset.")
-        self.items = np.asarray(given) if hasattr(given, "__array__") else list(given)
-        numbers = isinstance(self.items, np.ndarray) and self.items.dtype.kind not in "OU"
-        if numbers and not _holds_images(np.shape(self.items)):
-            raise InputError(
-                f"Expected an array of (image, height, width[, channel]), not {np.shape(self.items)}. "
-                "Put a single image in a list; for flat rows, set image_shape."
-            )
+        self.items = items_of(given)
         if not len(self.items):
             raise InputError("No images were given.")
         self.channels, self.channel_axis, self.projection = channels, channel_axis, projection
+        self.grey = grey
         self.places: list[Place] | None = None
         self._latest: dict[int, Picture] = {}
         self._kept: dict[int, Picture] = {}
@@ -104,11 +87,16 @@ class Images:
         name = os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {number}"
         return name if plane is None else f"{name}[{plane}]"
 
+    def files(self, index: int) -> list[Path]:
+        """Every file that the image is read from; none for an image in memory."""
+        item = self.items[self._place(index)[0]]
+        return files_of(item) if isinstance(item, str | os.PathLike) else []
+
     def picture(self, index: int) -> Picture:
         number, plane = self._place(index)
         item = self.items[number]
         if not isinstance(item, str | os.PathLike):
-            return from_pillow(item) if isinstance(item, Image.Image) else _from_array(np.asarray(item), number)
+            return from_memory(item, number, self.channel_axis)
         picture = (
             self._kept.get(number) or self._latest.get(number) or read_picture(item, channel_axis=self.channel_axis)
         )
@@ -118,16 +106,14 @@ class Images:
         return picture if plane is None else picture.mapped(lambda planes: planes[plane : plane + 1])
 
     def slices(self, index: int) -> np.ndarray:
-        """(slice, height, width, channel), with only the chosen channels."""
-        picture = self.picture(index)
-        if self.channels is None:
-            return picture.visible()
-        pixels = picture.colours()
-        if not self.channels or not all(0 <= channel < pixels.shape[-1] for channel in self.channels):
-            raise InputError(
-                f"{self.name(index)} has channels 0 to {pixels.shape[-1] - 1}, not all of {list(self.channels)}."
-            )
-        return pixels[..., list(self.channels)]
+        """(slice, height, width, channel), with only the chosen channels, and declared gaps filled in."""
+        picture, name = self.picture(index), self.name(index)
+        if self.grey and self.channels is None:
+            picture.check_is_colour(name)
+        pixels, missing = picture.shown(self.channels, name)
+        if missing is None or not missing.any():
+            return pixels
+        return np.stack([filled(plane, name, declared) for plane, declared in zip(pixels, missing, strict=True)])
 
     def __getitem__(self, index: int) -> np.ndarray:
         stack = self.slices(index)
