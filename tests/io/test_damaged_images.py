@@ -75,9 +75,10 @@ def test_a_missing_tile_is_not_zeros(tmp_path, tags):
 
 
 @pytest.mark.parametrize("compression", [None, "zlib", "lzw", "packbits", "zstd", "lzma", "jpeg", "png", "jpeg2000"])
-@pytest.mark.parametrize("tile", [None, (32, 32)])
+@pytest.mark.parametrize("tile", [None, (384, 384)])
 def test_a_tiff_that_declares_more_than_it_holds(tmp_path, compression, tile):
-    tifffile.imwrite(tmp_path / "a.tif", STACK[0], compression=compression, tile=tile, metadata=None)
+    noise = np.random.default_rng(0).integers(256, size=(384, 384), dtype=np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", noise, compression=compression, tile=tile, rowsperstrip=384, metadata=None)
     with tifffile.TiffFile(tmp_path / "a.tif", mode="r+b") as file:
         for name in "ImageWidth", "ImageLength", *(["TileWidth", "TileLength"] if tile else ["RowsPerStrip"]):
             file.pages.first.tags[name].overwrite(SIDE)

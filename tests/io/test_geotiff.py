@@ -103,3 +103,9 @@ def test_masks_and_probabilities_lie_on_the_same_ground(tmp_path, place):
             assert (file.crs, file.transform, file.nodata) == (image.crs, image.transform, None)
             assert np.array_equal(file.read(), expected)
         assert np.array_equal(Images([tmp_path / name])[0], np.dstack(expected))
+
+
+@pytest.mark.parametrize("codec", ["deflate", "lzw", "zstd", "lzma", "packbits", "lerc"])
+def test_a_large_blank_raster_is_not_taken_for_a_false_header(tmp_path, codec):
+    path = write(tmp_path / "a.tif", np.ones((1, 1500, 1500)), "float64", compress=codec, blockysize=1500)
+    assert (op.read_image(path) == 1).all()

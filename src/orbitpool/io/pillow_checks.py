@@ -7,7 +7,7 @@ import struct
 import zlib
 from pathlib import Path
 
-from PIL import Image
+from PIL import ImageFile
 
 from orbitpool.io.picture import HARMLESS_BYTES, LZW_RATIO, check_holds, cut_short
 
@@ -30,12 +30,13 @@ def _inflated_size(png: bytes) -> int:
     return size
 
 
-def check_complete(path: Path, image: Image.Image) -> None:
+def check_complete(path: Path, image: ImageFile.ImageFile) -> None:
     pixels = image.height * image.width
     if pixels <= HARMLESS_BYTES:
         return
     stored = path.stat().st_size
     if ratio := PIXELS_PER_BYTE.get(image.format or ""):
+        ratio = min(ratio, 8) if image.tile[0][0] == "raw" else ratio
         check_holds((image.height, image.width), declared=pixels, stored=stored, ratio=ratio)
     elif image.format == "PNG" and pixels * len(image.getbands()) > USUAL_PNG_RATIO * stored:
         png = path.read_bytes()

@@ -12,7 +12,7 @@ from tifffile import COMPRESSION, TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
 from orbitpool.errors import InputError
 from orbitpool.io.geotiff import GDAL_NODATA, GEOREFERENCE_TAGS, may_be_sparse
-from orbitpool.io.picture import DEFLATE_RATIO, HARMLESS_BYTES, LZW_RATIO, MAX_SLICES, check_holds, cut_short
+from orbitpool.io.picture import DEFLATE_RATIO, LZW_RATIO, MAX_SLICES, check_holds, cut_short
 
 # The most bytes that one stored byte can stand for. Other codecs have no such bound.
 BEST_RATIOS: dict[int, int] = {
@@ -25,6 +25,7 @@ BEST_RATIOS: dict[int, int] = {
     COMPRESSION.LZMA: 2**13,
     COMPRESSION.ZSTD: 2**16,
 }
+TRIAL_BYTES = 2**24  # A smaller page is cheap enough to decode and see.
 # The description, the palette, and the places and lengths of strips and tiles.
 NEEDED_TAGS = {270, 320, 273, 279, 324, 325, GDAL_NODATA, *GEOREFERENCE_TAGS}
 
@@ -75,6 +76,19 @@ def _stored_bytes(page: TiffPage, values: int) -> float:
     return values * bits / 8 / (3 if subsampled else 1)
 
 
+def _try_first_segment(page: TiffPage) -> None:
+    """Decompress one strip or tile to its true size, which shows a false header before the image is allocated."""
+    if page.compression not in BEST_RATIOS or page.compression == COMPRESSION.JPEG:
+        next(page.segments(maxworkers=1))  # These codecs store their own size, so a false one fails to decode.
+    elif page.databytecounts[0] and page.fillorder == 1:
+        page.parent.filehandle.seek(page.dataoffsets[0])
+        data = tifffile.TIFF.DECOMPRESSORS[page.compression](page.parent.filehandle.read(page.databytecounts[0]))
+        rows = min(page.tilelength or page.rowsperstrip, page.imagelength)
+        columns = min(page.tilewidth or page.imagewidth, page.imagewidth)
+        if len(data) < _stored_bytes(page, rows * columns):
+            raise cut_short(f"it holds fewer than the {page.imagelength} × {page.imagewidth} pixels that it declares")
+
+
 def _check_page(page: TiffPage | TiffFrame) -> None:
     key, size = page.keyframe, page.parent.filehandle.size
     assert key is not None
@@ -93,8 +107,8 @@ def _check_page(page: TiffPage | TiffFrame) -> None:
     declared = _stored_bytes(key, values if empty else max(values, key.size))
     stored = sum(length for _, length in present)
     check_holds(key.shape, declared=declared, stored=stored, ratio=BEST_RATIOS.get(key.compression, math.inf))
-    if page is key and key.compression not in BEST_RATIOS and declared > max(HARMLESS_BYTES, DEFLATE_RATIO * stored):
-        next(key.segments(maxworkers=1))  # These codecs store their own size, so a false one fails to decode.
+    if page is key and declared > max(TRIAL_BYTES, 2 * stored):
+        _try_first_segment(key)
 
 
 def check_series(series: TiffPageSeries) -> None:
