@@ -81,7 +81,7 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
         (b'file,label,note\nx/a.png,1,"big\ny/a.png,2,\n', "line 2: a quotation mark"),
         (b"file,label\nx/a.png,1\nx/a.png,2\n", "line 3: x/a.png is both '1' and '2'"),
         (b"file,label,split\nx/a.png,1,train\ny/a.png,2,trian\n", "the split 'trian'"),
-        ("file,label\nx/a.png,é\n".encode("cp1252"), "UTF-8"),
+        (b"file,label\nx/a.png,\x81\x8d\n", "UTF-8"),
     ],
 )
 def test_ambiguous_tables_name_the_cause(tmp_path, contents, message):
