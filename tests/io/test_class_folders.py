@@ -1,5 +1,6 @@
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -172,11 +173,10 @@ def test_links_back_into_the_set_add_nothing(tmp_path, link, target):
         ("cat/1.png", "../../test/cat/0.png", "not for training"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Skipped the links")
 def test_links_that_mix_classes_or_parts(tmp_path, link, target, message):
     fill(tmp_path, "train/cat train/dog test/cat")
     (tmp_path / "train" / link).symlink_to(target)
-    with pytest.raises(op.InputError, match=message):
+    with warnings.catch_warnings(action="ignore"), pytest.raises(op.InputError, match=message):
         op.read_dataset(tmp_path)
 
 

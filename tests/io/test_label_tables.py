@@ -293,3 +293,9 @@ def test_a_table_of_files_to_predict(tmp_path):
     with pytest.raises(op.InputError, match="--file-column doesn't apply"):
         list_images([tmp_path / "x"], file_column="scan")
     assert list_images([workbook(tmp_path, files=[["File name"], ["c.png"]])]) == expected[:1]
+
+
+def test_an_absolute_path_with_accents_as_macos_writes_them(tmp_path):
+    images(tmp_path, "\u00e9.png")
+    (tmp_path / "t.csv").write_text(f"file,label\n{tmp_path}/e\u0301.png,x\n", "utf-8")
+    assert Path(op.read_dataset(tmp_path / "t.csv").images[0]).samefile(tmp_path / "\u00e9.png")

@@ -17,8 +17,12 @@ def _key(name: str) -> str:
 
 
 def _existing(folder: Path, name: str) -> list[str]:
-    path = str(folder / name)
-    return [path] if os.path.isfile(path) or (is_zarr(path) and os.path.isdir(path)) else []  # noqa: PTH112, PTH113
+    """macOS stores an accent apart from its letter and other systems don't, so a table may have either form."""
+    for spelling in dict.fromkeys((name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))):
+        path = str(folder / spelling)
+        if os.path.isfile(path) or (is_zarr(path) and os.path.isdir(path)):  # noqa: PTH112, PTH113
+            return [path]
+    return []
 
 
 class FileFinder:

@@ -123,6 +123,6 @@ def rows_of_part(table: Table, parts: list[str], split: str) -> list[int]:
     if wanted not in present:
         raise InputError(
             f"{table.path} has no rows of the '{split}' split, only {' and '.join(sorted(present))} rows. "
-            f"Give a table that has some, {_WAY_OUT}."
+            f"Give a table that has some, {_WAY_OUT}. In Python, `split` chooses the part."
         )
     return [row for row, part in enumerate(parts) if part == wanted]
