@@ -94,7 +94,6 @@ def test_sites_may_spell_a_class_differently(tmp_path):
         ("cat dog", "test/cat test/dog"),
         ("cat dog", "val/cat val/dog"),
         ("cat dog", "Test_set/cat"),
-        ("cat dog", "cat/test dog/test"),
         ("cat/train dog", "cat/test"),
         ("site1/cat site1/dog site2/cat", "test/cat test/dog"),
         ("train/site1/cat train/site2/cat train/site2/dog", "test/site3/cat test/site3/dog"),
@@ -105,6 +104,13 @@ def test_held_out_folders_are_never_trained_on(tmp_path, training, test):
     for split, places in ("train", training), ("test", test):
         expected = [(place, "cat" if "cat" in place else "dog") for place in places.split()]
         assert [row[:2] for row in read(tmp_path, split=split)] == expected
+
+
+def test_a_test_folder_among_the_images_of_a_class(tmp_path):
+    fill(tmp_path, "cat dog cat/test dog/test")
+    with pytest.warns(UserWarning, match="Left out of training.*cat/test, dog/test"):
+        assert [row[0] for row in read(tmp_path)] == ["cat", "dog"]
+    assert read(tmp_path, split="test") == [("cat/test", "cat", None), ("dog/test", "dog", None)]
 
 
 def test_both_test_and_val_beside_the_classes(tmp_path):

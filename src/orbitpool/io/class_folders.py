@@ -1,23 +1,29 @@
 """Data sets with a folder for each class."""
 
 import re
+import warnings
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from orbitpool.errors import InputError
 from orbitpool.io import divisions
 from orbitpool.io.class_links import drop_second_links, refuse_links_between_classes, refuse_links_to_other_parts
-from orbitpool.io.folders import checked_images, describe_files
+from orbitpool.io.folders import checked_images, describe_files, examples
 from orbitpool.io.labels import Labelled, one_spelling, tidy
 from orbitpool.io.levels import find_class_level, find_group_level
 from orbitpool.io.listing import Listing, Names
 from orbitpool.io.starts import Start
 
 
-def _places(listing: Listing, root: Path) -> dict[Names, tuple[Names, str | None]]:
-    """For each folder, its place without any `train` or `test` folder on the way to it, and that part."""
+class Place(NamedTuple):
+    names: Names  # The way to a folder, without any `train` or `test` folder on it.
+    part: str | None
+
+
+def _places(listing: Listing, root: Path) -> dict[Names, Place]:
     part_folders = cache(divisions.part_folders)
-    places: dict[Names, tuple[Names, str | None]] = {(): ((), None)}
+    places: dict[Names, Place] = {(): Place((), None)}
     for names in list(listing.images)[1:]:
         place, part = places[names[:-1]]
         folder, own = root.joinpath(*names), None
@@ -25,7 +31,7 @@ def _places(listing: Listing, root: Path) -> dict[Names, tuple[Names, str | None
             own = part_folders(folder.parent).get(folder)
             if listing.images[names[:-1]] and not own:  # `cat/test`, beside the other images of cats.
                 own = divisions.part_named(names[-1])
-        places[names] = (place, own) if own else ((*place, names[-1]), part)
+        places[names] = Place(place, own) if own else Place((*place, names[-1]), part)
     return places
 
 
@@ -46,6 +52,20 @@ def _class_names(root: Path, folders: list[str], level: int) -> dict[str, str]:
     return dict(zip(folders, one_spelling([tidy(name) for name in folders], root), strict=True))
 
 
+def _folders_of_part(root: Path, filled: dict[Names, Place], split: str) -> list[Names]:
+    """Where classes are divided inside, as in `cat/train` and `cat/test`, the folders of one part; otherwise all."""
+    parts = {place.part for place in filled.values()}
+    if parts <= {None, "unlabelled"}:
+        return list(filled)
+    wanted = divisions.wanted_part(split, parts)
+    if not (chosen := [names for names, place in filled.items() if (place.part or "train") == wanted]):
+        raise InputError(f"{root} has no '{split}' folder in any class. Give the folder of another data set.")
+    if split == "train" and "train" not in parts:  # The user may not have meant these as a division.
+        left_out = ["/".join(names) for names, place in filled.items() if place.part]
+        warnings.warn(f"Left out of training, by their names: {examples(left_out)} in {root}.", stacklevel=2)
+    return chosen
+
+
 def read_class_folders(start: Start, split: str, class_level: int | None) -> Labelled:
     root = start.folder
     listing = Listing("" if root == Path() else root, without=start.without)
@@ -63,22 +83,19 @@ def read_class_folders(start: Start, split: str, class_level: int | None) -> Lab
     if split == "train":
         refuse_links_to_other_parts(listing, start)
 
-    parts = {names: part or "train" for names, (_, part) in filled.items()}
-    chosen = list(filled)
-    if any(part for _, part in filled.values()) and not (start.part_folder and split != "train"):
-        wanted = divisions.wanted_part(split, set(parts.values()))
-        if not (chosen := [names for names in filled if parts[names] == wanted]):
-            raise InputError(f"{root} has no '{split}' folder in any class. Give the folder of another data set.")
-    classes = _class_names(root, [filled[names][0][level] for names in chosen], level)
+    # Whatever lies in a `test` folder is test data, however it is divided inside.
+    chosen = list(filled) if start.part_folder and split != "train" else _folders_of_part(root, filled, split)
+    classes = _class_names(root, [filled[names].names[level] for names in chosen], level)
     if split == "train":
         every_class = {place[level] for place, _ in places.values() if len(place) > level}
         _refuse_empty_classes(listing, root, every_class - set(classes), level)
 
-    place_of = {path: filled[names][0] for names in chosen for path in listing.images[names] if path in images}
+    place_of = {path: filled[names].names for names in chosen for path in listing.images[names] if path in images}
     labels = {path: classes[place[level]] for path, place in place_of.items()}
     drop_second_links(listing, labels)
     if (group_level := find_group_level(occupied, level)) is None:
         return Labelled(list(labels), list(labels.values()))
+    parts = {names: place.part or "train" for names, place in filled.items()}
     training, test = (
         [place[group_level] for names, (place, _) in filled.items() if parts[names] == part]
         for part in ("train", divisions.wanted_part("test", set(parts.values())))

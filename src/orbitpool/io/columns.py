@@ -10,6 +10,7 @@ from orbitpool.errors import InputError
 from orbitpool.io.divisions import part_mentioned
 from orbitpool.io.labels import tidy
 from orbitpool.io.sheets import WORKBOOKS, Row, text_readings, workbook_sheets
+from orbitpool.io.starts import METADATA
 from orbitpool.io.tables import from_text
 
 # Where a table has several of these, the first counts.
@@ -126,7 +127,8 @@ def open_table(path: Path, file_column: str | None, label_column: str | None, *,
     if labelled:
         wanted, options = f"{wanted} and the column {label_column or 'label'!r}", f"{options} and --label-column"
     found = f"it has {_listed(widest)}" if any(widest) else "it is empty"
-    raise InputError(f"{path} needs a header with {wanted}, but {found}. Name its columns with {options}.")
+    otherwise = " If it has no labels, move it away." if labelled and path.name == METADATA else ""
+    raise InputError(f"{path} needs a header with {wanted}, but {found}. Name its columns with {options}.{otherwise}")
 
 
 def file_column_of(table: Table, name: str | None) -> int:
