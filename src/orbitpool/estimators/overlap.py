@@ -9,6 +9,9 @@ def dice(confusion: np.ndarray) -> np.ndarray:
     return np.where(sizes > 0, 2 * confusion.diagonal() / sizes.clip(min=1), 1)
 
 
-def foreground_dice(confusion: np.ndarray) -> float:
-    present = (confusion.sum(0) + confusion.sum(1))[1:] > 0
-    return float(dice(confusion)[1:][present].mean()) if present.any() else 1.0
+def foreground_dice(confusion: np.ndarray, background: int | None = 0) -> float:
+    """The mean over the classes that are present or predicted, apart from the class `background` if there is one."""
+    scored = confusion.sum(0) + confusion.sum(1) > 0
+    if background is not None:
+        scored[background] = False
+    return float(dice(confusion)[scored].mean()) if scored.any() else 1.0

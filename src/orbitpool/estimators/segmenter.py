@@ -5,15 +5,21 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import computed_field
+from pydantic import computed_field, model_validator
 from torch import Tensor, nn
 
 from orbitpool.errors import InputError, check_choice
 from orbitpool.estimators.base import Estimator, FittedPooling, default_transforms, remembered
 from orbitpool.estimators.overlap import foreground_dice
 from orbitpool.io.atomic import PathLike
-from orbitpool.io.masks import UNLABELLED, MaskStyle, Value
-from orbitpool.io.pairs import mask_source, paired_labels
+from orbitpool.io.backgrounds import background_from_counts, find_background
+from orbitpool.io.mask_checks import class_counts, evenly_spaced
+from orbitpool.io.mask_sources import mask_source
+from orbitpool.io.mask_values import Value
+from orbitpool.io.masks import UNLABELLED, MaskStyle
+from orbitpool.io.paired_labels import paired_labels
+from orbitpool.io.sources import Images
+from orbitpool.io.training_masks import read_training_masks
 from orbitpool.training.checks import check_customs
 from orbitpool.training.inputs import Scaling, standardised
 from orbitpool.training.progress import progress
@@ -26,6 +32,7 @@ from orbitpool.transforms.records import from_record, to_record
 from orbitpool.transforms.tiles import Tile, tiles
 
 TILE = 1024  # Its halo adds a third to the work; larger tiles fall out of the cache and gain nothing.
+PREDICTED_PLANES = 8  # After training on strokes, this many predictions show which class is the background.
 
 
 class TIPoolSegmenter(Estimator):
@@ -33,6 +40,7 @@ class TIPoolSegmenter(Estimator):
 
     Images and masks are arrays, or lists of arrays of any sizes, or of paths.
     A file that holds a stack is taken slice by slice; in an array, each slice is an image.
+    The mask `None` stands for one that is all background.
 
     Parameters
     ----------
@@ -49,13 +57,21 @@ class TIPoolSegmenter(Estimator):
         Take mask values from this up as foreground: 1 for instance labels, 128 for blurred masks.
     n_classes
         Confirms that masks which look like instance labels or blur do hold this many classes.
+    background
+        The mask value, or (red, green, blue), of the class that `score` leaves out; `"none"` to score every class.
+        By default it is worked out from the training masks. It can be changed after a fit.
+    flip_masks
+        Whether to turn a mask upside down where only one of it and its image is a FITS file, as masks that were made
+        from astropy's arrays need. By default, masks that plainly need it are refused. Predictions are always upright.
     channels, channel_axis, device
         As for `TIPoolClassifier`.
 
     Attributes
     ----------
     classes_
-        The masks' values; (class, 3) for colour masks.
+        The masks' values; (class, 3) for colour masks, and the channels' numbers for one-hot masks.
+    background_
+        The background's index in `classes_`, or None if no class is one.
     """
 
     kind = "TIPoolSegmenter"
@@ -65,6 +81,13 @@ class TIPoolSegmenter(Estimator):
         masks: MaskStyle
         trunk: UNetSpec
         counts: list[int]
+        background: int | None = None
+
+        @model_validator(mode="after")
+        def _guess_unrecorded_background(self) -> Self:
+            if "background" not in self.model_fields_set:
+                self.background = background_from_counts(self.counts, self.masks)
+            return self
 
         @computed_field  # type: ignore[prop-decorator]
         @property
@@ -80,6 +103,8 @@ class TIPoolSegmenter(Estimator):
         unlabelled: Value | None = None,
         threshold: float | None = None,
         n_classes: int | None = None,
+        background: Value | str | None = None,
+        flip_masks: bool | None = None,
         channels: Sequence[int] | None = None,
         channel_axis: int | str | None = None,
         device: str = "auto",
@@ -92,6 +117,8 @@ class TIPoolSegmenter(Estimator):
         self.unlabelled = unlabelled
         self.threshold = threshold
         self.n_classes = n_classes
+        self.background = background
+        self.flip_masks = flip_masks
         self.channels = channels
         self.channel_axis = channel_axis
         self.device = device
@@ -101,6 +128,11 @@ class TIPoolSegmenter(Estimator):
     @property
     def classes_(self) -> np.ndarray:
         return self.fitted_.masks.classes
+
+    @property
+    def background_(self) -> int | None:
+        fitted = self.fitted_
+        return fitted.background if self.background is None else fitted.masks.background_class(self.background)
 
     @property
     def transforms_(self) -> TransformSet:
@@ -116,12 +148,18 @@ class TIPoolSegmenter(Estimator):
     def fit(self, X: Any, y: Any, *, checkpoints: PathLike | None = None) -> Self:
         """Train on images X and masks y. `checkpoints` is as for `TIPoolClassifier`."""
         check_choice("effort", self.effort, Effort)
-        images, masks = self._images(X, fitting=True), mask_source(y)
-        style = MaskStyle.learn(masks, self.threshold, self.unlabelled, self.n_classes)
-        labels = [plane for stack in paired_labels(images, masks, style) for plane in stack]
-        planes = images.each_slice()
+        images = self._images(X, fitting=True)
+        masks = read_training_masks(
+            images,
+            mask_source(y, images),
+            threshold=self.threshold,
+            unlabelled=self.unlabelled,
+            classes=self.n_classes,
+            background=self.background,
+            flip=self.flip_masks,
+        )
+        style, labels, planes = masks.style, masks.labels, images.each_slice()
         data, classes = survey(planes), len(style.values)
-        counts = sum(np.bincount(plane.ravel(), minlength=UNLABELLED + 1)[:classes] for plane in labels)
         scaling, trunk = Scaling(mean=data.mean, deviation=data.deviation), UNetSpec.sized(self.effort, classes)
         with self._run(checkpoints, data.digest, *labels) as run:
             network = trunk.build(data.pixels.channels, classes, default_transforms(self.transforms)).to(run.device)
@@ -140,9 +178,22 @@ class TIPoolSegmenter(Estimator):
             masks=style,
             trunk=trunk,
             shape=data.common_shape,
-            counts=np.asarray(counts).tolist(),
+            counts=class_counts(labels, classes).tolist(),
+            background=masks.background,
         )
+        if masks.guessed_from_strokes:
+            self.fitted_.background = self._background_of_predictions(planes)
         return self
+
+    def _background_of_predictions(self, planes: Images) -> int:
+        """The class that surrounds the others in the middle of some training images, or else the first."""
+        predicted = []
+        for index in evenly_spaced(range(len(planes)), PREDICTED_PLANES):
+            pixels = planes.slices(index)
+            top, left = (max(0, (side - TILE) // 2) for side in pixels.shape[1:3])
+            middle = pixels[:, top : top + TILE, left : left + TILE]
+            predicted += list(self._stack(middle, planes.name(index), probabilities=False))
+        return find_background(predicted, self.fitted_.masks) or 0
 
     def tiles(self, height: int, width: int, size: int | None = None) -> Iterator[Tile]:
         pool, size = self.network_.pool, size or self.tile_size
@@ -193,18 +244,23 @@ class TIPoolSegmenter(Estimator):
     def confusions(self, X: Any, y: Any) -> np.ndarray:
         """(image, true class, predicted class): counts of labelled pixels."""
         images, classes = self._images(X), len(self.classes_)
-        counts = []
+        masks, counts = mask_source(y, images), []
+        labels = paired_labels(images, masks, self.fitted_.masks, background=self.background_, flip=self.flip_masks)
         with progress("Predicting", len(images), show=self.verbose) as advance:
-            for index, true in enumerate(paired_labels(images, mask_source(y), self.fitted_.masks)):
+            for index, true in enumerate(labels):
                 found = self._stack(images.slices(index), images.name(index), probabilities=False)
                 pairs = (true.astype(np.uint16) * classes + found)[true != UNLABELLED]
                 counts.append(np.bincount(pairs, minlength=classes**2).reshape(classes, classes))
                 advance(1)
+        if not np.any(counts):
+            raise InputError(
+                f"Every pixel of {masks.name(0)} and any other masks is unlabelled: nothing can be scored."
+            )
         return np.array(counts)
 
     def score(self, X: Any, y: Any) -> float:
-        """Dice over all pixels, averaged over the classes after the first, which is taken as background."""
-        return foreground_dice(self.confusions(X, y).sum(0))
+        """Dice over all pixels, averaged over the classes other than `background_`."""
+        return foreground_dice(self.confusions(X, y).sum(0), self.background_)
 
 
 def most_likely(probabilities: Tensor) -> Tensor:

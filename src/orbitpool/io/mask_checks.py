@@ -1,10 +1,14 @@
 """Recognise masks whose values aren't classes: instance labels, and blur."""
 
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
 import numpy as np
 from scipy import ndimage
 
 from orbitpool.errors import InputError
 
+T = TypeVar("T")
 MAX_CLASSES = 64
 
 
@@ -13,9 +17,24 @@ def distinct(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.bincount(values.ravel())).astype(values.dtype) if small else np.unique(values)
 
 
-def _one_blob_each(values: np.ndarray) -> bool:
-    blobs = [ndimage.label(values[0] == value, np.ones((3, 3)))[1] for value in distinct(values[0])[1:13]]
-    return sum(count == 1 for count in blobs) >= 0.8 * len(blobs)
+def class_counts(planes: Iterable[np.ndarray], classes: int) -> np.ndarray:
+    """Each class's number of pixels in arrays of class numbers. Unlabelled pixels aren't counted."""
+    return np.sum([np.bincount(plane.ravel(), minlength=classes)[:classes] for plane in planes], axis=0)
+
+
+def evenly_spaced(items: Sequence[T], most: int) -> Sequence[T]:
+    return items[:: max(1, -(-len(items) // most))]
+
+
+def fullest_slice(stack: np.ndarray) -> int:
+    """The slice that has the most values. The first slices of a volume are often empty."""
+    return int(np.argmax([len(distinct(plane)) for plane in stack]))
+
+
+def objects_are_single_blobs(masks: Iterable[tuple[np.ndarray, np.ndarray]]) -> bool:
+    """Whether nearly every value is one connected area, given (height, width) masks with the values to look at."""
+    blobs = [ndimage.label(mask == value, np.ones((3, 3)))[1] for mask, values in masks for value in values[:12]]
+    return blobs.count(1) >= 0.8 * len(blobs)
 
 
 def _speckled(values: np.ndarray) -> bool:
@@ -33,12 +52,11 @@ def check_are_classes(
     """`each` holds every mask's distinct values. Thin `strokes` look like blur, so they aren't tested for it."""
     worst = max(range(len(each)), key=lambda index: len(each[index]))
     name, found = names[worst], each[worst]
-    lossy = not strokes and len(found) > 4 and _speckled(masks[worst][0])
+    plane = masks[worst][fullest_slice(masks[worst])]
+    lossy = not strokes and len(found) > 4 and _speckled(plane)
     varied = len({len(values) for values in each}) > 1 or len(found) > 16
-    numbered = (
-        len(found) > 6 and varied and _one_blob_each(masks[worst]) and all(v[-1] - v[0] < 2 * len(v) for v in each)
-    )
-    if not lossy and (numbered or (total > MAX_CLASSES and _one_blob_each(masks[worst]))):
+    numbered = len(found) > 6 and varied and all(v[-1] - v[0] < 2 * len(v) for v in each)
+    if not lossy and (numbered or total > MAX_CLASSES) and objects_are_single_blobs([(plane, distinct(plane)[1:])]):
         raise InputError(
             f"The mask {name} has {len(found)} values, one an object: these are instance labels. "
             f"Use --threshold 1 to make every object foreground, or --classes {total} if they are classes."

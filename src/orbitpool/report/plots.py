@@ -79,7 +79,8 @@ def plot_confusion(model: Any, X: Any, y: Any, *, probabilities: np.ndarray | No
 def plot_turning(model: Any, image: Any) -> Figure:
     """One image turned through a full circle, and the probability of the answer that it gets upright.
 
-    For a segmenter: the mean probability, over a central disc, of the classes after the first.
+    For a segmenter: the mean probability, over a central disc, of the classes other than the background. If it has
+    no background, that of the class which is likeliest there.
     """
     images = one_image(model, image)
     segmenting, turns = isinstance(model, TIPoolSegmenter), rotations(24)
@@ -91,8 +92,9 @@ def plot_turning(model: Any, image: Any) -> Figure:
     found = model._on_conformed().predict_proba(copies)
     if segmenting:
         discs = [central_disc(*p.shape[:2]).numpy() for p in found]
-        curve = [1 - p[disc, 0].mean() for p, disc in zip(found, discs, strict=True)]
-        label = "mean foreground\nprobability"
+        found = np.array([p[disc].mean(0) for p, disc in zip(found, discs, strict=True)])
+    if segmenting and model.background_ is not None:
+        curve, label = list(1 - found[:, model.background_]), "mean foreground\nprobability"
     else:
         best = found[0].argmax()
         curve, label = list(found[:, best]), f"probability of\n{short(model.classes_[best], 22)}"

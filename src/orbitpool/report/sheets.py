@@ -8,8 +8,9 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from orbitpool.errors import InputError
+from orbitpool.io.mask_sources import mask_source
 from orbitpool.io.masks import UNLABELLED
-from orbitpool.io.pairs import mask_source
+from orbitpool.io.paired_labels import paired_labels
 from orbitpool.io.sources import Images
 from orbitpool.nn import RegionPool
 from orbitpool.nn.patches import PatchEncoder
@@ -87,22 +88,29 @@ def plot_regions(model: Any, *, codes: Sequence[int] | None = None) -> Figure:
 
 
 def plot_overlay(model: Any, image: Any, mask: Any = None) -> Figure:
-    """An image, a segmenter's mask over it and, given the true mask, the errors. Of a stack, the first slice."""
+    """An image, a segmenter's mask over it and, given the true mask, the errors. Of a stack, the first slice.
+
+    For the errors on an image that shows only background, pass the mask `[None]`.
+    """
     images = probes.one_image(model, image)
     pixels = images.slices(0)[:1]
     found, picture = model._stack(pixels, images.name(0), probabilities=False)[0], displayable(pixels[0], 768)
     figure, (row,) = _sheet(1, 2 if mask is None else 3, 3)
     tints = colormaps["tab10"]((np.arange(len(model.classes_)) + 1) % 10, alpha=0.55)
-    tints[0] = 0
+    background = model.background_
+    if background is not None:
+        tints[background] = 0
     titles = "image", "prediction", "missed (blue), invented (orange), other class (pink)"
     for axes, title in zip(row, titles, strict=False):
         axes.set_title(title, fontsize=8)
         axes.imshow(picture, extent=(0, found.shape[1], found.shape[0], 0))
     row[1].imshow(tints[found].astype(np.float32), extent=(0, found.shape[1], found.shape[0], 0))
     if mask is not None:
-        masks = mask_source(mask if isinstance(mask, Images) else [mask])
-        true = model.fitted_.masks.labels(masks.picture(0), masks.name(0))[0]
-        kind = np.where((true == found) | (true == UNLABELLED), 0, np.where(found == 0, 1, np.where(true == 0, 2, 3)))
+        listed = isinstance(mask, Images) or (isinstance(mask, list) and mask[0] is None)
+        masks = mask_source(mask if listed else [mask], images)
+        style, flip = model.fitted_.masks, bool(model.flip_masks)
+        true = next(paired_labels(images, masks, style, background=background, flip=flip))[0]
+        kind = np.select([(true == found) | (true == UNLABELLED), found == background, true == background], range(3), 3)
         colours = np.array([RIGHT, MISSED, INVENTED, SWAPPED], np.uint8)
         row[2].imshow(colours[kind], extent=(0, found.shape[1], found.shape[0], 0))
     return figure
