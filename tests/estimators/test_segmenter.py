@@ -8,6 +8,7 @@ from samples import blobs, turns
 from sklearn.base import clone
 
 import orbitpool as op
+from orbitpool.estimators.overlap import foreground_dice
 
 
 def quick(*transforms, **settings):
@@ -64,3 +65,39 @@ def test_a_mask_of_the_wrong_size_is_named():
     images, masks = blobs(2, shape=(20, 30))
     with pytest.raises(op.InputError, match="mask image 1 is 30 × 20, but image 1 is 20 × 30"):
         quick().fit(images, [masks[0], masks[1].T])
+
+
+def test_dice_leaves_out_the_given_background():
+    confusion = np.array([[0, 10], [0, 90]])
+    assert [foreground_dice(confusion, k) for k in (0, 1, None)] == pytest.approx([18 / 19, 0, 9 / 19])
+
+
+def test_strokes_of_black_objects_on_white_are_scored_on_the_objects(tmp_path):
+    images, masks = blobs(4, shape=(32, 32), radius=4)
+    masks = [255 - mask for mask in masks]
+    strokes = [np.where(np.arange(32)[:, None] % 4 == 1, mask, 7) for mask in masks]
+    quick(unlabelled=7).fit(images, strokes).save(tmp_path / "model")
+    model, blank = op.load(tmp_path / "model"), [np.full((32, 32), 60, np.uint8)] * 4
+    assert model.background_ == 1
+    assert model.score(blank, masks) == 0
+    assert model.confusions(blank[:1], [None]).tolist() == [[[0, 0], [0, 1024]]]
+    assert op.report.plot_turning(model, blank[0]).axes[-1].lines[0].get_ydata().max() < 0.2
+    errors = op.report.plot_overlay(model, blank[0], masks[0]).axes[2].images[-1].get_array()
+    assert (errors[masks[0] == 0] == op.report.sheets.MISSED).all()
+    assert model.set_params(background=0).score(blank, masks) > 0.9
+    with pytest.raises(op.InputError, match="nothing can be scored"):
+        model.score(blank[:1], [np.full((32, 32), 7)])
+
+
+@pytest.mark.parametrize(("counts", "background"), [([90, 10], 0), ([22, 78], 0), ([5, 95], 1)])
+def test_a_model_without_a_recorded_background_goes_by_its_counts(segmenter, counts, background):
+    fitted = segmenter.fitted_.model_dump(exclude={"background"}) | {"counts": counts}
+    assert segmenter.Learned(**fitted).background == background
+    assert segmenter.Learned(**fitted, background=None).background is None
+
+
+def test_missing_masks_are_background_in_scores_and_pictures(segmenter, tmp_path):
+    images, (mask, _) = blobs(2, 1, shape=(32, 32))
+    assert op.evaluate(segmenter, images, [mask, None]) == op.evaluate(segmenter, images, [mask, 0 * mask])
+    assert len(op.report.plot_overlay(segmenter, images[1], [None]).axes) == 3
+    op.report.write_report(segmenter, images, [mask, None], tmp_path / "report.html")

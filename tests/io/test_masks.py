@@ -7,8 +7,8 @@ from scipy import ndimage
 
 import orbitpool as op
 from orbitpool.io.images import read_picture
+from orbitpool.io.mask_sources import mask_source
 from orbitpool.io.masks import UNLABELLED, MaskStyle
-from orbitpool.io.pairs import mask_source
 from orbitpool.io.picture import Picture
 from orbitpool.io.writing import write_mask
 

@@ -41,11 +41,11 @@ def _is_concave(regions: list[np.ndarray]) -> bool:
     inward = outward = 0
     for region in regions:
         # On a straight outline half of the neighbourhood is in the region, and on a concave one more than half.
-        excess = ndimage.gaussian_filter(region.astype(np.float32), 2) - 0.5
+        excess = ndimage.gaussian_filter(region.astype(np.float32), 1) - 0.5
         for inside, near in (region, excess), (region.T, excess.T):
             on_outline = (near[1:] + near[:-1])[inside[1:] != inside[:-1]]
             inward, outward = inward + (on_outline > 0.01).sum(), outward + (on_outline < -0.01).sum()
-    return inward > 2 * outward
+    return inward > 1.6 * outward  # Overlapping discs that cover up to 70% of an image stay below this ratio.
 
 
 def find_background(planes: list[np.ndarray], style: MaskStyle) -> int | None:

@@ -93,10 +93,10 @@ def candidates(keys: list[str], masks: dict[str, str]) -> list[list[list[str]]]:
     `masks` holds each mask's key by its path. One kind of file serves the whole set, so that an image whose mask
     is missing isn't quietly given some program's output in its place.
     """
-    own = set(keys)
+    own = set(keys) | {without_role(key) for key in keys}  # An image's own name may end like a by-product's.
     kinds: list[dict[str, str]] = [{} for _ in range(len(_BY_PRODUCTS) + 1)]
     for path, key in masks.items():
-        ending = None if key in own else _BY_PRODUCT.search(key)
+        ending = None if key in own or without_role(key) in own else _BY_PRODUCT.search(key)
         if ending is None:
             kinds[0][path] = key
         else:

@@ -15,6 +15,7 @@ from orbitpool.io.masks import UNLABELLED
 from orbitpool.io.sources import Images
 
 EXAMINED_PLANES = 40
+SHAPE_FEATURES = 3  # The last features are the area, elongation and compactness.
 SIGNIFICANCE = 0.001  # For each of about ten features, so that one set of objects in a hundred passes for classes.
 
 
@@ -24,7 +25,7 @@ class _Blobs:
 
     numbers: np.ndarray
     features: np.ndarray
-    """Brightness, texture, size and shape, less their mean in this image."""
+    """Colour, texture, contact with the background, size and shape, less their means in this image."""
     centres: np.ndarray
     """As shares of the image's height and width."""
     unlikeness: float
@@ -44,7 +45,7 @@ def _measure(image: np.ndarray, labels: np.ndarray, numbers: np.ndarray) -> _Blo
         texture = grey[blob].std(), roughness[blob].mean()
         shape = np.log([len(points), long / short, len(points) / np.sqrt(long * short)])
         tint = np.resize(colours[-1] - colours[-1].mean(), 3)
-        features.append([colours[-1].mean(), *tint, *texture, *shape, by_background[outline].mean()])
+        features.append([colours[-1].mean(), *tint, *texture, by_background[outline].mean(), *shape])
         centres.append(points.mean(0) / labels.shape)
     contrast = np.linalg.norm(np.mean(colours, 0) - image[background].mean(0)) if background.any() else 0
     spread = np.linalg.norm(np.std(colours, 0))
@@ -58,33 +59,33 @@ def _scatter_within(numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.sum([len(group) * group.var(0) for group in groups], axis=0)
 
 
-def _look_different(masks: list[_Blobs]) -> bool:
-    """Whether some feature depends on the number, by an analysis of variance."""
+def _dependence_on_number(masks: list[_Blobs]) -> np.ndarray:
+    """The share of each feature's variance that the numbers explain, or 0 where that could be chance."""
     numbers, features = np.concatenate([m.numbers for m in masks]), np.concatenate([m.features for m in masks])
-    between = len(np.unique(numbers)) - 1
+    between = len(np.unique(numbers)) - 1  # These are the degrees of freedom of an analysis of variance.
     within = len(numbers) - len(masks) - between
     if within < 1:
-        return False
-    total = (features**2).sum(0)
-    varying = total > 1e-9
-    explained = 1 - _scatter_within(numbers, features)[varying] / total[varying]
-    return bool((stats.beta.sf(explained, between / 2, within / 2) < SIGNIFICANCE).any())
+        return np.zeros(features.shape[1])
+    left = (_scatter_within(numbers, features) + 1e-9) / ((features**2).sum(0) + 1e-9)
+    significant = stats.beta.cdf(left, within / 2, between / 2) < SIGNIFICANCE
+    return significant * (1 - left * (within + between) / within)
 
 
 def _are_numbered_objects(masks: list[_Blobs], present: list[np.ndarray]) -> bool:
     """`masks` are those with several blobs, and `present` holds the numbers in every mask that has any."""
-    if _look_different(masks):
-        return False
     numbers, centres = np.concatenate([m.numbers for m in masks]), np.concatenate([m.centres for m in masks])
-    different = len(np.unique(numbers))
+    dependence, different = _dependence_on_number(masks), len(np.unique(numbers))
     repeats = len(numbers) - different
     counts = {len(found) for found in present}
     if repeats >= 4 and len(counts) >= 3 and all(found[-1] == len(found) for found in present):
-        return True  # Each mask counts from 1 up to a number of its own, whereas any class might be absent.
-    # Organs can look alike, as the two lungs do, but each keeps to its own place.
-    in_place = repeats > 0 and (_scatter_within(numbers, centres) / repeats < 0.12**2).all()
+        # Each mask counts from 1 up to a number of its own. Some programs count in order of size, so that is no guide.
+        return bool(dependence[:-SHAPE_FEATURES].max() < 0.6)
+    if repeats > 0 and (_scatter_within(numbers, centres) / repeats < 0.12**2).all():
+        return False  # Organs can look alike, as the two lungs do, but each keeps to its own place.
+    if different > 6 and repeats >= 12 and len(numbers) >= 3 * len(masks):
+        return bool(dependence.max() < 0.4)  # So many blobs would show it if they were of different kinds.
     alike = np.median([mask.unlikeness for mask in masks]) < 0.15
-    return bool(alike and not in_place and (repeats >= 4 or different >= 5))
+    return bool(alike and not dependence.any() and (repeats >= 4 or different >= 5))
 
 
 def check_not_numbered_objects(images: Images, stacks: list[np.ndarray], names: list[str], classes: int) -> None:

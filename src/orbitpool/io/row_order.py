@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
+from scipy import ndimage
 
 from orbitpool.errors import InputError
 from orbitpool.io.masks import UNLABELLED
@@ -40,22 +41,25 @@ def _explained(values: np.ndarray, labels: np.ndarray) -> float:
 
 
 def _fit_both_ways(image: np.ndarray, labels: np.ndarray) -> list[float]:
-    """How well the labels explain brightness and roughness: as they are, and upside down."""
+    """How well the labels explain the image's brightness, detail and edges: as they are, and upside down."""
     step = -(-max(labels.shape) // COMPARED_SIDE)
     with np.errstate(invalid="ignore"):
         brightness = image[::step, ::step].mean(-1, dtype=np.float64)
-        roughness = np.abs(np.diff(brightness, axis=1, append=brightness[:, -1:]))
-    return [
-        _explained(brightness, rows[::step, ::step]) + _explained(roughness, rows[::step, ::step])
-        for rows in (labels, labels[::-1])
-    ]
+        detail = brightness - ndimage.gaussian_filter(brightness, 3)
+        edges = ndimage.gaussian_gradient_magnitude(brightness, 0.7)
+
+    def fit(classes: np.ndarray) -> float:
+        outlines = np.where(classes == UNLABELLED, classes, ndimage.morphological_gradient(classes, 3) > 0)
+        return sum(_explained(values, classes) for values in (brightness, detail, edges)) + _explained(edges, outlines)
+
+    return [fit(rows[::step, ::step]) for rows in (labels, labels[::-1])]
 
 
 def check_row_order(pairs: Iterable[tuple[np.ndarray, np.ndarray]], name: str) -> None:
     """`pairs` holds (height, width, channel) images with their class numbers, and `name` is one of the images'."""
     given, flipped = np.array([_fit_both_ways(image, labels) for image, labels in pairs]).T
     wins, losses = (flipped > given).sum(), (flipped < given).sum()
-    margin = 1.3 if wins >= 6 else 3  # A few images can favour the wrong way by accident, so they must do so clearly.
+    margin = 1.2 + 3 / max(wins, 1) ** 1.5  # The fewer the images, the likelier they favour the wrong way by accident.
     if wins >= 4 * losses and flipped.sum() > margin * given.sum() + CHANCE:
         raise InputError(
             f"The masks fit {name} and the other images better upside down. The row order of FITS is from the bottom "

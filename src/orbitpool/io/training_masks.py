@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orbitpool.errors import InputError
-from orbitpool.io.backgrounds import find_background
+from orbitpool.io.backgrounds import conventional_background, find_background
 from orbitpool.io.declared_labels import declared_labels
 from orbitpool.io.mask_checks import class_counts
 from orbitpool.io.mask_sources import Masks
@@ -27,13 +27,14 @@ class TrainingMasks:
     """Whether the background is only the conventional one, because too few pixels are labelled to show it."""
 
 
-def _warn_of_a_small_background(planes: list[np.ndarray], style: MaskStyle) -> None:
+def _warn_if_doubtful(planes: list[np.ndarray], style: MaskStyle, background: int) -> None:
+    """Of two classes: densely packed white objects can look much like black ones on a white ground."""
     counts = class_counts(planes, 2)
-    if (share := counts[1] / counts.sum()) > 2 / 3:
-        background, objects = style.classes.tolist()
+    share = counts[background] / counts.sum()
+    if share < (1 / 3 if background == conventional_background(style) else 0.85):
         warnings.warn(
-            f"The mask value {objects} covers {share:.0%} of the pixels, but is taken for the objects and {background} "
-            "for the background. If it is the other way round, Dice will be too high: pass --background.",
+            f"The mask value {style.classes[background].tolist()} covers {share:.0%} of the pixels, and is taken for "
+            "the background, which Dice leaves out. If it marks the objects, name the other value with --background.",
             stacklevel=2,
         )
 
@@ -68,8 +69,8 @@ def read_training_masks(
         found = 0
     else:
         found = find_background(planes, style)
-        if found == 0 and len(style.values) == 2:
-            _warn_of_a_small_background(planes, style)
+        if found is not None and len(style.values) == 2:
+            _warn_if_doubtful(planes, style, found)
     for index in set(range(len(masks))) - set(drawn):
         stacks[index] = empty_labels(stacks[index].shape, found, images.name(index))
     guessed = bool(strokes) and not settled and len(drawn) == len(masks)
