@@ -161,3 +161,44 @@ def test_demo(command, tmp_path):
     result = command("demo", "-o", tmp_path)
     assert [line.split()[1] for line in result.out.splitlines() if line[:1].isdigit()] == ["4"] * 9
     assert (tmp_path / "turning.png").exists()
+
+
+def test_a_table_with_its_own_column_names_trains_and_predicts(command, tmp_path):
+    images, labels = shapes(12, size=16)
+    lines = [
+        f"{path.name};{label};é{k // 2}\n"
+        for k, (path, label) in enumerate(zip(write_images(tmp_path, images), labels, strict=True))
+    ]
+    (tmp_path / "t.csv").write_text("Bild;Art;Tier\n" + "".join(lines), "cp1252")
+    model, columns = tmp_path / "model", ["--file-column", "Bild", "--label-column", "Art", "--group-column", "Tier"]
+    trained = command("train", tmp_path / "t.csv", *columns, "-o", model, "--backbone", "patches", "--codes", 8)
+    assert "12 images in 3 classes, from 6 groups" in trained.out
+    command("predict", model, tmp_path / "t.csv", *columns[:2], "-o", tmp_path / "out.csv")
+    assert [row["label"] for row in rows(tmp_path / "out.csv")] == op.load(model).predict(images).tolist()
+    assert "--background doesn't apply" in command("evaluate", model, tmp_path / "t.csv", "--background", 0).err
+
+
+def test_black_objects_and_flawless_parts_through_the_commands(command, tmp_path):
+    images, masks = blobs(4, shape=(32, 32), radius=4)
+    write_images(tmp_path / "images", [*images, np.full((32, 32), 60, np.uint8)])
+    write_images(tmp_path / "masks", [255 - mask for mask in masks])
+    data, model = (tmp_path / "images", "--masks", tmp_path / "masks", "--missing-masks", "empty"), tmp_path / "model"
+    trained = command("train", *data, "-o", model, "--effort", "quick").out.splitlines()
+    assert trained[0] == "4 images with masks, and 1 that are all background"
+    assert [line.split()[0] for line in trained if line.endswith("  background")] == ["255"]
+    for option, background, scored in ([], 255, 0), (["--background", 0], 0, 1):
+        scores = json.loads(command("evaluate", model, *data, *option, "--json").out)
+        assert (scores["background"], scores["dice"]) == (background, scores["dice_by_class"][scored])
+    assert command("report", model, *data, "-o", tmp_path / "page.html").code == 0
+    (tmp_path / "list.csv").write_text("file\nimages/000.png\n")
+    command("predict", model, tmp_path / "list.csv", "-o", tmp_path / "out", "--objects")
+    assert {row["class"] for row in rows(tmp_path / "out/objects.csv")} == {"0"}
+
+
+def test_a_grey_model_does_not_blend_three_slices(command, files, segmenter, tmp_path):
+    images = np.stack(blobs(3, shape=(32, 32))[0])
+    tifffile.imwrite(tmp_path / "z.tif", images, photometric="rgb", planarconfig="separate")
+    arguments = "predict", files.segmenter, tmp_path / "z.tif", "-o", tmp_path / "out"
+    assert "--channel-axis none" in command(*arguments).err
+    command(*arguments, "--channel-axis", "none")
+    assert np.array_equal(op.read_image(tmp_path / "out/z.tif", channel_axis="none"), segmenter.predict(images))

@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import orbitpool as op
+from orbitpool.training import duplicates
 
 
 def quick(*transforms, **settings):
@@ -108,10 +109,10 @@ def test_erasing_the_difference_between_classes_is_reported(change, option):
 
 def test_no_warning_where_orientation_means_nothing():
     with warnings.catch_warnings(action="error", category=UserWarning):
-        assert quick().fit(*shapes(45, turned=False)).estimate_.images == 9
+        assert quick().fit(*shapes(45, turned=False)).estimate_.accuracy > 0.8
 
 
-def test_duplicates_and_groups_do_not_leak():
+def test_duplicates_and_groups_do_not_leak(monkeypatch):
     random = np.random.default_rng(0)
     noise, labels = random.integers(256, size=(40, 8, 8)), np.arange(40).repeat(4) % 2
     turned = [np.rot90(image, k) for image in noise for k in range(4)]
@@ -119,6 +120,8 @@ def test_duplicates_and_groups_do_not_leak():
     model = op.TIPoolClassifier(
         backbone=nn.Sequential(nn.Flatten(), nn.Linear(64, 512)), finetune=False, random_state=0
     )
+    assert op.cross_validate(model, alike, labels).accuracy < 0.75
+    monkeypatch.setattr(duplicates, "CLOSE", 0)  # From here on, only exact copies are recognised.
     assert op.cross_validate(model, alike, labels).accuracy > 0.95  # The control: near-copies on both sides.
     assert op.cross_validate(model, alike, labels, groups=np.arange(160) // 4).accuracy < 0.75
     assert op.cross_validate(model, turned, labels).accuracy < 0.75

@@ -178,3 +178,21 @@ def test_masks_that_are_upside_down_beside_fits_images(tmp_path):
         read(flipped, paths)
     for masks, flip, expected in (fitting, None, fitting), (flipped, True, fitting), (flipped, False, flipped):
         assert all(map(np.array_equal, read(masks, paths, flip=flip).labels, expected))
+
+
+def test_a_colour_mask_saved_as_planes_stays_colour(tmp_path):
+    mask = np.zeros((20, 24, 3), np.uint8)
+    mask[5:9] = 200, 30, 0
+    tifffile.imwrite(tmp_path / "m.tif", np.moveaxis(mask, -1, 0), photometric="rgb", planarconfig="separate")
+    images = Images([mask[..., 0]])
+    found = read_training_masks(images, mask_source([tmp_path / "m.tif"], images))
+    assert found.style.classes.tolist() == [[0, 0, 0], [200, 30, 0]]
+
+
+@pytest.mark.parametrize(("declared", "classes"), [(255, [0, 1]), (0, [0, 1, 255])])
+def test_a_geotiff_masks_no_data_value_is_unlabelled_unless_it_is_zero(declared, classes, tmp_path):
+    mask = np.repeat(np.array([0, 0, 0, 1, 255], np.uint8), 80).reshape(20, 20)
+    tifffile.imwrite(tmp_path / "m.tif", mask, metadata=None, extratags=[(42113, "s", 0, str(declared), True)])
+    images = Images([mask])
+    found = read_training_masks(images, mask_source([tmp_path / "m.tif"], images))
+    assert found.style.classes.tolist() == classes

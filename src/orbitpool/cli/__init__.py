@@ -9,6 +9,7 @@ import typer
 
 import orbitpool
 from orbitpool.cli import demo, embed, evaluate, export, info, predict, report, train
+from orbitpool.cli.option_groups import with_option_groups
 from orbitpool.cli.output import tell
 from orbitpool.errors import InputError
 
@@ -23,7 +24,7 @@ for command in (
     export.export,
     info.info,
 ):
-    app.command()(command)
+    app.command()(with_option_groups(command))
 
 
 def _show_version(asked: bool) -> None:

@@ -6,18 +6,18 @@ from typing import Annotated
 from typer import Option
 
 from orbitpool.cli import options as o
+from orbitpool.cli.inputs import FileColumn, Reading, open_model, unlabelled
 from orbitpool.cli.writing import finish, protect
 from orbitpool.errors import InputError
 
 
 def embed(
+    *,
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[Path, Option("--output", "-o", help="The CSV to write.")],
-    channels: o.Channels = None,
-    channel_axis: o.ChannelAxis = None,
-    projection: o.Projection = None,
-    each_slice: o.EachSlice = False,
+    reading: Reading,
+    file_column: FileColumn = None,
     device: o.Device = "auto",
     resume: o.Resume = False,
     force: o.Force = False,
@@ -26,9 +26,9 @@ def embed(
     protect(output, model, *inputs)
     import orbitpool as op
 
-    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
+    fitted = open_model(model, device, reading.settings())
     if isinstance(fitted, op.TIPoolSegmenter):
         raise InputError(f"{model} is a segmenter; only a classifier has one vector an image.")
-    images = o.unlabelled(fitted, inputs, each_slice)
+    images = unlabelled(fitted, inputs, reading, file_column)
     with o.fellow_processes(device) as fitted.device:
         finish(output, len(images), op.embed_to_csv(fitted, images, output, resume=resume, force=force))

@@ -6,11 +6,13 @@ from typing import Annotated
 from typer import Option
 
 from orbitpool.cli import options as o
+from orbitpool.cli.inputs import FileColumn, Reading, open_model, unlabelled
 from orbitpool.cli.writing import finish, protect
 from orbitpool.errors import InputError
 
 
 def predict(
+    *,
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[Path, Option("--output", "-o", help="A CSV for a classifier, a folder for a segmenter.")],
@@ -21,10 +23,8 @@ def predict(
         bool, Option("--objects", help="Also write objects.csv: class, area and centre of each.")
     ] = False,
     tile_size: Annotated[int | None, Option(min=1, help="A segmenter's tiles; smaller ones need less memory.")] = None,
-    channels: o.Channels = None,
-    channel_axis: o.ChannelAxis = None,
-    projection: o.Projection = None,
-    each_slice: o.EachSlice = False,
+    reading: Reading,
+    file_column: FileColumn = None,
     device: o.Device = "auto",
     resume: o.Resume = False,
     force: o.Force = False,
@@ -32,19 +32,20 @@ def predict(
     """Classify images into a CSV, or segment them into a folder of masks."""
     import orbitpool as op
     from orbitpool.estimators.to_masks import segment_inputs
+    from orbitpool.io.folders import check_exists
 
-    fitted = o.open_model(model, device, o.reading(channels, channel_axis, projection, each_slice))
+    fitted = open_model(model, device, reading.settings())
     if not isinstance(fitted, op.TIPoolSegmenter):
         if probabilities or objects or tile_size:
             raise InputError(f"--probabilities, --objects and --tile-size are for segmenters; {model} is a classifier.")
         protect(output, model, *inputs)
-        images = o.unlabelled(fitted, inputs, each_slice)
+        images = unlabelled(fitted, inputs, reading, file_column)
         with o.fellow_processes(device) as fitted.device:
             finish(output, len(images), op.predict_to_csv(fitted, images, output, resume=resume, force=force))
         return
-    if missing := [given for given in inputs if not Path(given).exists()]:
-        raise InputError(f"Can't read {missing[0]}: there is no such file or folder.")
+    for given in inputs:
+        check_exists(given)
     fitted.tile_size = tile_size or fitted.tile_size
     with o.fellow_processes(device) as fitted.device:
         options = {"probabilities": probabilities, "objects": objects, "resume": resume, "force": force}
-        finish(output, *segment_inputs(fitted, inputs, output, protected=[model], **options))
+        finish(output, *segment_inputs(fitted, inputs, output, file_column=file_column, protected=[model], **options))

@@ -40,7 +40,10 @@ def show_classifier_scores(scores: dict[str, Any]) -> None:
 
 
 def show_segmenter_scores(scores: dict[str, Any]) -> None:
-    show(f"Dice         {scores['dice']:.4f} (mean of the classes after the first, {scores['images']} images)")
+    scored = (
+        "all classes" if scores["background"] is None else f"all classes but the background, {scores['background']}"
+    )
+    show(f"Dice         {scores['dice']:.4f} (mean of {scored}; {scores['images']} images)")
     show(f"Pixel error  {scores['pixel_error']:.2%}\n")
     rows = zip(scores["classes"], scores["dice_by_class"], scores["iou_by_class"], strict=True)
     show(table([("class", "Dice", "IoU"), *((name, f"{dice:.4f}", f"{iou:.4f}") for name, dice, iou in rows)]))

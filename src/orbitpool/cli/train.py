@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from orbitpool.cli import options as o
+from orbitpool.cli.inputs import Labels, Masks, Reading, labelled
 from orbitpool.cli.output import show, table, tell
 from orbitpool.cli.scores import show_estimate
 from orbitpool.cli.writing import announce, claimed, protect
@@ -28,22 +29,25 @@ class Regions(StrEnum):
     learned = "learned"
 
 
-def _refuse_unused(kind: str, given: dict[str, Any]) -> None:
-    if unused := [option for option, value in given.items() if value]:
-        raise InputError(f"{unused[0]} doesn't apply to {kind}.")
-
-
-def _class_sizes(labels: Any) -> str:
+def _class_sizes(labels: Any, groups: Any) -> str:
     sizes = sorted(Counter(labels.tolist()).items())
-    return f"{len(labels)} images in {len(sizes)} classes:\n" + table([(f"  {name}", size) for name, size in sizes])
+    grouped = "" if groups is None else f", from {len(set(groups))} groups"
+    heading = f"{len(labels)} images in {len(sizes)} classes{grouped}:\n"
+    return heading + table([(f"  {name}", size) for name, size in sizes])
+
+
+def _pair_count(masks: list[str | None]) -> str:
+    empty = f", and {masks.count(None)} that are all background" if None in masks else ""
+    return f"{len(masks) - masks.count(None)} images with masks{empty}"
 
 
 def _mask_shares(model: Any) -> str:
     counts = model.fitted_.counts
     shares = [
-        (value, f"{count / sum(counts):.1%}") for value, count in zip(model.classes_.tolist(), counts, strict=True)
+        (value, f"{count / sum(counts):.1%}", "background" * (number == model.background_))
+        for number, (value, count) in enumerate(zip(model.classes_.tolist(), counts, strict=True))
     ]
-    return table([("mask value", "pixels"), *shares])
+    return table([("mask value", "pixels", ""), *shares])
 
 
 def _fit(model: Any, dataset: Any, output: Path, *, folds: int | None, device: str, resume: bool) -> None:
@@ -56,7 +60,7 @@ def _fit(model: Any, dataset: Any, output: Path, *, folds: int | None, device: s
     checkpoints = Checkpoints(work_path(output, "checkpoints"), must_match=resume)
     with o.fellow_processes(device) as model.device:
         if folds is not None:
-            _refuse_unused("several processes", {"--folds": processes() > 1})
+            o.refuse_unused("several processes", {"--folds": processes() > 1})
             show_estimate(
                 "Cross-validated accuracy", op.cross_validate(model, images, labels, folds=folds, groups=groups)
             )
@@ -67,9 +71,11 @@ def _fit(model: Any, dataset: Any, output: Path, *, folds: int | None, device: s
 
 
 def train(
+    *,
     data: o.Data,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")] = Path("model.safetensors"),
-    masks: o.Masks = None,
+    masks: Masks,
+    labels: Labels,
     rotations: Annotated[int, Option(help="How many angles to pool over; 1 for none.")] = 4,
     max_angle: Annotated[float | None, Option(help="Spread the angles from minus to plus this, not all round.")] = None,
     flips: Annotated[bool, Option(help="Also pool over the mirror image. Wrong for handed objects.")] = True,
@@ -88,10 +94,7 @@ def train(
     unlabelled: Annotated[str | None, Option(help="The mask value, or R,G,B, of pixels to leave out.")] = None,
     threshold: Annotated[float | None, Option(help="Take mask values from this up as foreground.")] = None,
     classes: Annotated[int | None, Option(help="Confirm how many classes the masks hold.")] = None,
-    channels: o.Channels = None,
-    channel_axis: o.ChannelAxis = None,
-    projection: o.Projection = None,
-    each_slice: o.EachSlice = False,
+    reading: Reading,
     seed: Annotated[int, Option(min=0, max=2**31 - 1, help="The same seed gives the same model on one machine.")] = 0,
     device: o.Device = "auto",
     resume: o.Resume = False,
@@ -101,46 +104,51 @@ def train(
     if not data.exists():
         raise InputError(f"Can't read {data}: there is no such file or folder.")
     import orbitpool as op
+    from orbitpool.io.datasets import table_of
     from orbitpool.training.recipes import CODES
 
     transforms = op.rotations(rotations, max_angle=max_angle)
     transforms = transforms * op.flips() if flips else transforms
     transforms = transforms * op.scales(*o.numbers(scales, float, "--scales")) if scales else transforms
-    settings: dict[str, Any] = o.reading(channels, channel_axis, projection, each_slice) | {
-        "transforms": transforms,
-        "random_state": seed,
-        "verbose": True,
-    }
+    settings: dict[str, Any] = (
+        reading.settings()
+        | masks.settings()
+        | {
+            "transforms": transforms,
+            "random_state": seed,
+            "verbose": True,
+        }
+    )
     for_masks = {"--unlabelled": unlabelled, "--threshold": threshold, "--classes": classes}
     for_trunks = {"--regions": regions, "--no-finetune": not finetune}
     model: Any
-    if masks is not None:
-        others = {"--folds": folds, "--codes": codes, "--image-size": image_size, "--projection": projection}
-        _refuse_unused("a segmenter", for_trunks | others | {"--backbone": backbone not in ("auto", "compact")})
+    if masks.masks is not None:
+        others = {"--folds": folds, "--codes": codes, "--image-size": image_size, "--projection": reading.projection}
+        o.refuse_unused("a segmenter", for_trunks | others | {"--backbone": backbone not in ("auto", "compact")})
         skipped: Any = unlabelled and o.numbers(unlabelled, float, "--unlabelled")
         model = op.TIPoolSegmenter(
             effort=effort.value, unlabelled=skipped, threshold=threshold, n_classes=classes, **settings
         )
     elif backbone == "patches":
-        _refuse_unused("--backbone patches", for_masks | for_trunks | {"--regions": regions not in (None, "learned")})
+        o.refuse_unused("--backbone patches", for_masks | for_trunks | {"--regions": regions not in (None, "learned")})
         model = op.RegionPoolClassifier(
             CODES[effort.value] if codes is None else codes, image_size=image_size, **settings
         )
     else:
-        _refuse_unused(
+        o.refuse_unused(
             f"--backbone {backbone}",
             for_masks | {"--codes": codes} | (for_trunks if backbone in ("compact", "paper") else {}),
         )
         settings |= {"finetune": finetune, "regions": (regions or Regions.rings).value, "image_size": image_size}
         model = op.TIPoolClassifier(backbone=backbone, effort=effort.value, **settings)
 
-    with claimed(output, force, data, masks):
-        images, labels, _ = dataset = o.labelled(model, data, masks, "train", each_slice)
-        protect(output, images, labels)
-        show(_class_sizes(labels) if masks is None else f"{len(images)} images with masks")
+    with claimed(output, force, data, masks.masks):
+        images, targets, groups = dataset = labelled(model, data, "train", reading, labels, masks)
+        protect(output, images, targets, table_of(data, "train"))
+        show(_class_sizes(targets, groups) if masks.masks is None else _pair_count(targets))
         tell(f"Pooling over {transforms}: {len(transforms)} copies of each image")
         _fit(model, dataset, output, folds=folds, device=device, resume=resume)
-    if masks is None:
+    if masks.masks is None:
         show_estimate("Held-out accuracy", model.estimate_)
     else:
         show(_mask_shares(model))

@@ -31,7 +31,8 @@ from orbitpool.transforms.members import Custom
 from orbitpool.transforms.records import to_record
 from orbitpool.version import VERSION
 
-READING = "channels", "channel_axis", "projection", "image_shape", "tile_size"  # These may change after a fit.
+# These settings may change after a fit.
+READING = "channels", "channel_axis", "projection", "image_shape", "tile_size", "background", "flip_masks"
 LOCAL = "device", "verbose", "n_jobs", "memory"  # Settings of the machine at hand, not of the model.
 MOST_FINGERPRINTS = 500_000  # 9 MB of metadata.
 
@@ -122,7 +123,10 @@ class Estimator(BaseEstimator):
                 X = X.reshape(len(X), *shape)
             except ValueError:
                 raise InputError(f"Rows of {X.shape[1]} values aren't images of image_shape={shape}.") from None
-        return Images(X, channels=self.channels, channel_axis=self.channel_axis, projection=projection, keep=fitting)
+        grey = not fitting and self.fitted_.pixels.channels == 1
+        return Images(
+            X, channels=self.channels, channel_axis=self.channel_axis, projection=projection, keep=fitting, grey=grey
+        )
 
     def _settings(self) -> dict[str, Any]:
         return {name: _plain(value) for name, value in self.get_params(deep=False).items() if name not in LOCAL}

@@ -61,12 +61,13 @@ def classifier_scores(probabilities: np.ndarray, true: np.ndarray, classes: np.n
     }
 
 
-def segmenter_scores(confusions: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
+def segmenter_scores(confusions: np.ndarray, classes: np.ndarray, background: int | None) -> dict[str, Any]:
     confusion = confusions.sum(0)
     overlap, accuracy = dice(confusion), float(confusion.trace() / max(1, confusion.sum()))
     return {
         "images": len(confusions),
-        "dice": foreground_dice(confusion),
+        "dice": foreground_dice(confusion, background),
+        "background": None if background is None else classes[background].tolist(),
         "accuracy": accuracy,
         "pixel_error": 1 - accuracy,
         "classes": classes.tolist(),
@@ -109,7 +110,7 @@ def evaluate(model: ImageClassifier | TIPoolSegmenter, X: Any, y: Any) -> dict[s
     """What `orbitpool evaluate --json` prints: scores, the confusion matrix, and the measured invariance."""
     images = model._images(X)
     if isinstance(model, TIPoolSegmenter):
-        scores = segmenter_scores(model.confusions(images, y), model.classes_)
+        scores = segmenter_scores(model.confusions(images, y), model.classes_, model.background_)
     else:
         true = class_numbers(model, y)
         if len(true) != len(images):

@@ -25,7 +25,7 @@ Rows = list[list[Any]]
 
 def input_files(images: Images) -> Iterator[Path]:
     """Every file that the images are read from."""
-    return (file for item in images.items if isinstance(item, str | os.PathLike) for file in files_of(item))
+    return (file for index in range(len(images)) for file in images.files(index))
 
 
 def file_digests(paths: Sequence[Path]) -> dict[str, str]:

@@ -8,10 +8,11 @@ from pathlib import Path
 from orbitpool.errors import InputError
 from orbitpool.estimators.jobs import written_files
 from orbitpool.io.atomic import PathLike, replacing
+from orbitpool.io.datasets import list_images
 from orbitpool.io.digests import digest_of_files
-from orbitpool.io.folders import find_images
 from orbitpool.io.images import image_stem
 from orbitpool.io.journal import journal_files
+from orbitpool.io.listing import is_zarr
 from orbitpool.io.masks import MaskStyle
 from orbitpool.io.outputs import work_path
 from orbitpool.io.writing import mask_name
@@ -38,7 +39,7 @@ def output_paths(paths: Sequence[PathLike], folder: Path, style: MaskStyle, *, p
 
 
 def _is_folder(given: PathLike) -> bool:
-    return Path(given).is_dir() and Path(given).suffix.lower() != ".zarr"
+    return Path(given).is_dir() and not is_zarr(given)
 
 
 def _earlier_outputs(folder: Path) -> set[Path]:
@@ -56,15 +57,22 @@ def lies_among(folder: Path, inputs: Sequence[PathLike]) -> bool:
     return any(_is_folder(given) and folder.resolve().is_relative_to(Path(given).resolve()) for given in inputs)
 
 
-def images_to_segment(inputs: Sequence[PathLike], folder: Path) -> list[str]:
-    """The files given and the images under the folders given, without the masks that earlier runs wrote there."""
-    outputs, images = _earlier_outputs(folder) if lies_among(folder, inputs) else set(), []
-    for given in inputs:
-        if _is_folder(given):
-            images += [path for path in find_images([given]) if not (outputs and Path(path).resolve() in outputs)]
-        else:
-            images.append(os.fspath(given))
-    return images
+def images_to_segment(inputs: Sequence[PathLike], folder: Path, file_column: str | None) -> list[str]:
+    """The images in the files, folders and tables given, without the masks that earlier runs wrote among them.
+
+    A file that is missing comes last, so that it fails alone.
+    """
+    named = [os.fspath(given) for given in inputs]
+    missing = {name: None for name in named if not Path(name).exists()}
+    images = list_images([name for name in named if name not in missing], file_column=file_column)
+    if not isinstance(images, list):
+        raise InputError(
+            f"Masks are named after their images, so a segmenter takes files, not the arrays of {named[0]}."
+        )
+    outputs = (
+        _earlier_outputs(folder) - {Path(name).resolve() for name in named} if lies_among(folder, inputs) else set()
+    )
+    return [path for path in images if not (outputs and Path(path).resolve() in outputs)] + list(missing)
 
 
 def remember_outputs(folder: Path) -> None:

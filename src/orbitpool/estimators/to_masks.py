@@ -21,11 +21,11 @@ from orbitpool.io.tables import write_table
 from orbitpool.io.writing import write_mask, write_probabilities
 
 
-def _objects(labels: np.ndarray, classes: np.ndarray, first: int) -> Iterator[list[Any]]:
-    """Slice, number, class, area and centre of each 8-connected object of the classes from `first` on."""
+def _objects(labels: np.ndarray, classes: np.ndarray, background: int | None) -> Iterator[list[Any]]:
+    """Slice, number, class, area and centre of each 8-connected object of the classes other than the background."""
     for plane, mask in enumerate(labels):
         number = 0
-        for value in range(first, len(classes)):
+        for value in (value for value in range(len(classes)) if value != background):
             blobs, count = ndimage.label(mask == value, np.ones((3, 3)))
             y, x = np.nonzero(blobs)
             area, *sums = (np.bincount(blobs[y, x], weights, count + 1)[1:] for weights in (None, x, y))
@@ -65,6 +65,7 @@ def segment_inputs(
     objects: bool,
     resume: bool,
     force: bool,
+    file_column: str | None = None,
     protected: Sequence[Path] = (),
 ) -> tuple[int, list[str]]:
     """`segment_to_folder`, which also tells how many images there were, and never replaces a `protected` file."""
@@ -73,10 +74,9 @@ def segment_inputs(
         raise InputError("Masks are named after their images, so give a list of paths. For arrays, use predict.")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"The output {folder} is not a folder. A segmenter writes a folder of masks.")
-    paths, style, table = images_to_segment(inputs, folder), model.fitted_.masks, folder / OBJECTS
+    paths, style, table = images_to_segment(inputs, folder, file_column), model.fitted_.masks, folder / OBJECTS
+    inputs_named = [given for given in inputs if Path(given).is_file()]  # Tables are among these.
     images, outputs = model._images(paths), output_paths(paths, folder, style, probabilities=probabilities)
-    # The first class is the background if it covered most of the training masks. Strokes on 0 don't tell.
-    first = int(np.argmax(model.fitted_.counts) == 0 and style.unlabelled != 0)
 
     def segment(index: int) -> Rows:
         name, output = images.name(index), outputs[index][0]
@@ -92,7 +92,7 @@ def segment_inputs(
             write_probabilities(outputs[index][1], found, source)
             found = found.argmax(-1)
         write_mask(output, found, style, source)
-        return [[name, *row] for row in _objects(found, style.classes, first)] if objects else []
+        return [[name, *row] for row in _objects(found, style.classes, model.background_)] if objects else []
 
     def work(indices: range, failed: dict[int, str]) -> Rows:
         try:
@@ -104,7 +104,9 @@ def segment_inputs(
     def check(own: set[Path]) -> None:
         everything = [path for written in outputs for path in written] + [table] * objects
         replaceable = {path for path in everything if path.resolve() in own} if own else set()
-        check_outputs(everything, chain(protected, input_files(images)), force=force, replaceable=replaceable)
+        check_outputs(
+            everything, chain(protected, inputs_named, input_files(images)), force=force, replaceable=replaceable
+        )
 
     job = Job(model, images, folder, table, [probabilities, objects], 1, work, lambda indices: outputs[indices[0]])
     with job.running(check, resume=resume) as result:

@@ -30,11 +30,6 @@ class Dataset(NamedTuple):
     groups: np.ndarray | None = None
 
 
-def read_arrays(path: Path, split: str, *, labelled: bool = True) -> Dataset:
-    """`train_images` and `train_labels` (MedMNIST), `x_train` and `y_train` (Keras), or `images` and `labels`."""
-    return Dataset(*load_images_and_labels(path, split)) if labelled else Dataset(load_images(path, split), np.empty(0))
-
-
 def _is_npz(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".npz"
 
@@ -129,7 +124,7 @@ def read_dataset(
         found = _from_folder(path, split, class_level, columns)
     elif _is_npz(path):
         _refuse_options(path, "an .npz", class_level=class_level, **columns)
-        return read_arrays(path, split)
+        return Dataset(*load_images_and_labels(path, split))
     elif is_table(path):
         _refuse_options(path, "a table", class_level=class_level)
         found, _ = read_label_table(path, split, **columns)
@@ -146,7 +141,7 @@ def list_images(inputs: Iterable[PathLike], *, file_column: str | None = None) -
     if file_column is not None and not tables:
         raise InputError("--file-column doesn't apply here: none of the inputs is a table.")
     if len(names) == 1 and _is_npz(names[0]) and Path(names[0]).is_file():
-        return read_arrays(Path(names[0]), "test", labelled=False).images
+        return load_images(Path(names[0]), "test")
     lists = []
     for are_tables, run in groupby(names, tables.__contains__):
         given = list(run)

@@ -47,7 +47,17 @@ class Masks(Images):
             picture = self._stored.picture(number)
         if len(picture.pixels) == 1:
             return picture
-        return with_channels_last(picture, images.picture(number).pixels.shape[:3])
+        image = images.picture(number)
+        picture, shape = with_channels_last(picture, image.pixels.shape[:3]), image.pixels.shape[:3]
+        # tifffile saves three slices and three colour planes alike. Beside a single image, they are colours.
+        if (
+            picture.may_be_colour
+            and picture.pixels.shape[1:] == (*shape[1:], 1)
+            and shape[0] == 1
+            and not image.may_be_slices
+        ):
+            return Picture(picture.pixels.swapaxes(0, 3))
+        return picture
 
 
 def mask_source(y: Any, images: Images | None = None) -> Masks:

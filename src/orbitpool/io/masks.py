@@ -18,6 +18,18 @@ from orbitpool.io.sources import Images
 UNLABELLED = 255
 
 
+def _no_data_value(pictures: list[Picture], arrays: list[np.ndarray], found: np.ndarray) -> float | None:
+    """The value that GeoTIFF masks declare for unlabelled pixels, if two classes remain without it.
+
+    Zero doesn't count: GIS programs declare it so that a mask's background is drawn transparent.
+    """
+    pairs = zip(pictures, arrays, strict=True)
+    declared = {
+        value for mask, array in pairs if mask.missing is not None for value in distinct(array[mask.missing[..., 0]])
+    }
+    return float(min(declared)) if len(declared) == 1 and min(declared) != 0 and len(found) > 2 else None
+
+
 class MaskStyle(BaseModel, frozen=True):
     """How the training masks spell their classes. Predictions are spelt the same way."""
 
@@ -59,6 +71,8 @@ class MaskStyle(BaseModel, frozen=True):
             skip = stored_value(unlabelled, "unlabelled", palette, any(packed for _, packed in read))
         each = [distinct(values) for values in arrays]
         found, dtype = np.unique(np.concatenate(each)), np.result_type(*(values.dtype for values in arrays))
+        if skip is None and not colour:
+            skip = _no_data_value(pictures, arrays, found)
         if not np.isfinite(found).all():
             raise InputError(
                 f"The mask {next(n for n, v in zip(names, each, strict=True) if not np.isfinite(v).all())} holds NaN."

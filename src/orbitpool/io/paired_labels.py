@@ -26,6 +26,10 @@ def _fitting_labels(images: Images, masks: Masks, index: int, style: MaskStyle) 
     if (found := mask.pixels.shape[:3]) != shape:
         sizes = [" × ".join(map(str, sides[sides[0] == 1 :])) for sides in (found, shape)]
         hint = " A one-hot mask's channels must not overlap." if found[0] > 1 and found[1:] == shape[1:] else ""
+        if images.picture(index).may_be_slices:
+            hint = (
+                " Pass --channel-axis none if the image's planes are slices, or --channel-axis 0 if they are colours."
+            )
         raise InputError(f"The mask {name} is {sizes[0]}, but {images.name(index)} is {sizes[1]}.{hint}")
     return style.labels(mask, name)
 

@@ -11,7 +11,6 @@ from orbitpool.io import mask_names as names
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.divisions import split_folder
 from orbitpool.io.folders import find_images
-from orbitpool.io.mask_sources import mask_source as mask_source
 
 Missing = Literal["error", "empty", "skip"]
 _FLAWLESS_FOLDER = re.compile(r"(^|/)(good|ok|normal|flawless|defect[_ -]?free|no[_ -]?defects?)/")

@@ -41,6 +41,8 @@ class Picture:
     """The opacity of an opaque pixel, where the reader has found it. It is the dtype's white otherwise."""
     may_be_slices: bool = False
     """Whether the channels may as well be slices that their writer tagged as colour."""
+    may_be_colour: bool = False
+    """The reverse: whether the slices are tagged as colour planes."""
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Picture":
         """With its planes cut or turned."""

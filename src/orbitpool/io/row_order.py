@@ -5,13 +5,13 @@ stored then no longer fits, while one that was painted in a viewer does.
 """
 
 import os
-import re
 from collections.abc import Iterable
 
 import numpy as np
 from scipy import ndimage
 
 from orbitpool.errors import InputError
+from orbitpool.io.images import is_fits
 from orbitpool.io.masks import UNLABELLED
 from orbitpool.io.sources import Images
 
@@ -20,8 +20,7 @@ CHANCE = 50  # Noise explains about one pixel's worth of variance for each class
 
 
 def _is_fits(item: object) -> bool:
-    name = os.fspath(item).lower() if isinstance(item, str | os.PathLike) else ""
-    return re.search(r"\.(fits|fit|fts)(\.gz)?$|\.fz$", name) is not None
+    return isinstance(item, str | os.PathLike) and is_fits(item)
 
 
 def mixed_pairs(images: Images, masks: Images) -> list[int]:

@@ -77,6 +77,7 @@ class TiffImage:
     def _named(self, axes: str, channel_axis: int | str | None) -> str:
         doubtful = is_tagged_colour_by_default(self.page) and "S" in axes
         self._may_be_slices = doubtful and self._by_tifffile and channel_axis is None
+        self._may_be_colour = doubtful and self._by_tifffile and self._is_mask
         leading = isinstance(channel_axis, int) and 0 <= channel_axis < axes.find("S")
         if doubtful and (channel_axis == "none" or (self._by_tifffile and (self._is_mask or leading))):
             axes = axes.replace("S", "Q")
@@ -107,6 +108,7 @@ class TiffImage:
             calibration=self.calibration,
             stack=self.stack,
             may_be_slices=self._may_be_slices,
+            may_be_colour=self._may_be_colour,
         )
         return upright(with_colours(picture, self.page), self.orientation)
 

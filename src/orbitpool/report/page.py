@@ -19,8 +19,8 @@ from orbitpool.estimators.overlap import foreground_dice
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.atomic import PathLike, replacing
 from orbitpool.io.description import as_rows, describe
+from orbitpool.io.mask_sources import mask_source
 from orbitpool.io.outputs import check_outputs
-from orbitpool.io.pairs import mask_source
 from orbitpool.io.sources import Images
 from orbitpool.nn.patch_pool import has_patches
 from orbitpool.report import plots, probes, sheets
@@ -92,9 +92,12 @@ def _classifier(model: Any, images: Images, y: Any) -> dict[str, Any]:
 
 
 def _segmenter(model: TIPoolSegmenter, images: Images, y: Any) -> dict[str, Any]:
-    images, masks = images.each_slice(), mask_source(y).each_slice()
+    images, masks = images.each_slice(), mask_source(y, images).each_slice()
     confusions, name = model.confusions(images, masks), _naming(images)
-    scores, each = evaluation.segmenter_scores(confusions, model.classes_), [foreground_dice(c) for c in confusions]
+    scores, each = (
+        evaluation.segmenter_scores(confusions, model.classes_, model.background_),
+        [foreground_dice(c, model.background_) for c in confusions],
+    )
     order, count = np.argsort(each).tolist(), min(3, (len(each) + 1) // 2)
 
     def overlay(index: int) -> dict[str, Any]:

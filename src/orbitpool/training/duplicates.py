@@ -1,7 +1,8 @@
 """Find images that are copies of each other, though compressed, resized, brightened, mirrored or turned.
 
 An image's nearest neighbours are its copies if they are close, and also much closer than the neighbours that
-follow. The second test keeps apart images that merely look alike, such as photographs of one machine part.
+follow, seen from both images of a pair. That keeps apart images that merely look alike, such as photographs of one
+machine part.
 The constants were sized on plankton, satellite tiles, radio galaxies, textures and digits.
 """
 
@@ -20,7 +21,8 @@ NEIGHBOURS = 40
 CLOSE = 0.7  # A correlation of 0.75. Unrelated images are up to 1.4 apart.
 GAP, CANDIDATE_GAP = 1.5, 1.2  # Ratios of one neighbour's distance to that of the one before.
 ROUNDING = 0.01  # Distances under this count as equal: rounding the pixels to 8 bits can cause them.
-MOST_OF_A_CLASS = 2 / 3  # So many similar images are how the class looks, and not copies.
+MOST_OF_A_CLASS = 1 / 3  # More similar images than this are how the class looks, and not copies.
+MOST_OF_A_SMALL_CLASS = 4  # So many may be copies if they are no more than half of the class.
 LEAF, TREES = 1024, 4
 
 
@@ -106,11 +108,14 @@ class DuplicateFinder:
         if len(first) < 3:
             return exact
         spectra = np.concatenate([*self._spectra, ring_spectra(np.array(self._waiting))])[first]
-        most = MOST_OF_A_CLASS * np.bincount(labels[first])[labels[first]]
+        class_sizes = np.bincount(labels[first])[labels[first]]
+        most = np.maximum(MOST_OF_A_CLASS * class_sizes, np.minimum(class_sizes / 2, MOST_OF_A_SMALL_CLASS))
         views = [0] if np.array_equal(spectra[:, 0], spectra[:, 1]) else [0, 1]
         pairs = [pair for view in views for pair in _copies(spectra[:, view], torch.from_numpy(most).floor())]
-        near = components(torch.cat(pairs, dim=1).numpy(), len(first))
-        # Links between look-alikes can chain through a whole class, which would leave nothing to hold out.
+        links = torch.cat(pairs, dim=1).numpy()
+        mutual = np.isin(links[0] * len(first) + links[1], links[1] * len(first) + links[0])
+        near = components(links[:, mutual], len(first))
+        # Links between look-alikes can chain through much of a class, which would leave little to hold out.
         _, share, sizes = np.unique(near * len(labels) + labels[first], return_inverse=True, return_counts=True)
         chained = np.isin(near, near[sizes[share] > np.maximum(most, 1)])
         return np.where(chained, len(first) + np.arange(len(first)), near)[exact]
