@@ -4,13 +4,13 @@ import argparse
 import copy
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from classification_peers import VIEWS, FineTuned, Probe, Scattering, Steerable
 from timing import timed
 
 import orbitpool as op
-from orbitpool.estimators.evaluation import class_numbers, classifier_scores
 
 PEERS = {"resnet18": FineTuned, "dinov2": Probe, "e2cnn": Steerable, "kymatio": Scattering}
 OURS = {
@@ -31,13 +31,17 @@ def read(folder, split, per_class=None, seed=0):
     return [op.read_image(paths[row]) for row in rows], labels[rows]
 
 
+def unpooled(backbone, spec, trunk, transforms, fill):
+    return op.nn.TIPool(trunk, op.rotations(1), fill=fill)
+
+
 def fit(method, training, device, seed):
     if method in PEERS:
         return PEERS[method](device, seed).fit(*training)
     model = op.TIPoolClassifier(device=device, random_state=seed, **OURS[method])
     if method.endswith("unpooled"):  # The same augmented training, but one copy of each image and no maximum.
-        pools = model._pools
-        model._pools = lambda *a, **k: [op.nn.TIPool(p.trunk, op.rotations(1), fill=p.fill) for p in pools(*a, **k)]
+        with mock.patch.object(op.backbones.TrunkBackbone, "pool", unpooled):
+            return model.fit(*training)
     return model.fit(*training)
 
 
@@ -45,9 +49,7 @@ def scores(model, images, labels, turned):
     if hasattr(model, "predict_proba"):
         found, seconds = timed(model.predict_proba, images)
         answers = model.classes_[found.argmax(1)]
-        result = {
-            "calibration": classifier_scores(found, class_numbers(model, labels), model.classes_)["calibration_error"]
-        }
+        result = {"calibration": model.measure(images, labels, activations=found)["calibration_error"]}
     else:
         (answers, seconds), result = timed(model.predict, images), {}
     if turned:

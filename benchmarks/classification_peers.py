@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
-from orbitpool.training.devices import fast_precision
+from orbitpool.runtime.devices import fast_precision
 
 VIEWS = [(mirror, quarters) for mirror in (False, True) for quarters in range(4)]
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 import orbitpool as op
-from orbitpool.training.duplicates import DuplicateFinder
+from orbitpool.data.duplicates import DuplicateFinder
 
 
 def jpeg(image):

@@ -10,7 +10,7 @@ from segmentation_peers import Forest, UNet
 from timing import plain_epoch, race, timed
 
 import orbitpool as op
-from orbitpool.estimators.overlap import foreground_dice
+from orbitpool.targets.masks import foreground_dice
 
 sys.path.append(str(Path(__file__).parents[1] / "experiments"))
 from public_sets import isbi

@@ -9,10 +9,11 @@ from skimage.feature import multiscale_basic_features
 from sklearn.ensemble import RandomForestClassifier
 from torch import nn
 
-from orbitpool.training.augment import Augmenter, Jitter
-from orbitpool.training.crops import Crops
-from orbitpool.training.devices import fast_precision
-from orbitpool.training.segment import pixel_loss
+from orbitpool.data.augmentation import Augmenter, Jitter
+from orbitpool.io.masks.style import MaskStyle
+from orbitpool.runtime.devices import fast_precision
+from orbitpool.targets.masks import PixelClasses
+from orbitpool.training.dense.crops import Crops
 from orbitpool.transforms import flips, rotations
 
 
@@ -77,9 +78,9 @@ class UNet(nn.Module):
         start, cpu = time.perf_counter(), torch.device("cpu")
         pixels = np.concatenate([image[::4, ::4].reshape(-1, image.shape[-1]) for image in images])
         self.mean, self.deviation = pixels.mean(0), pixels.std(0)
-        crops = Crops(
-            [self.standardised(x) for x in images], [torch.from_numpy(y) for y in labels], self.head.out_channels
-        )
+        style = MaskStyle(values=list(range(self.head.out_channels)), dtype="|u1")
+        target = PixelClasses(style=style, counts=[], background=0)
+        crops = Crops([self.standardised(x) for x in images], [torch.from_numpy(y) for y in labels], target)
         augment = Augmenter(rotations(4) * flips(), Jitter(zoom=0.25, elastic=0.02, light=0.3), "reflect", cpu)
         optimiser = torch.optim.AdamW(self.parameters(), fused=True)
         while (done := (time.perf_counter() - start) / self.seconds) < 1:
@@ -87,7 +88,7 @@ class UNet(nn.Module):
             x, y = crops.draw(8, 96, augment, balance=0.3)
             with fast_precision(cpu):
                 logits = self(x)
-            pixel_loss(logits, y).backward()
+            target.loss(logits, y).backward()
             optimiser.step()
             optimiser.zero_grad()
         return self.eval()

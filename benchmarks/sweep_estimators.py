@@ -52,7 +52,7 @@ def _classifier(case, backbone):
     yield "predict, beside a loop", ours, loop
     model.save(case.model)
     if backbone == "auto":  # That loop has orbitpool's faster layers; a user's own would have timm's.
-        with mock.patch("orbitpool.nn.pretrained.use_twins"):
+        with mock.patch("orbitpool.nn.trunks.pretrained.use_faster_layers"):
             stock = partial(_loop, StockViews(op.load(case.model)), case)
         loop = pair(lambda: None, stock)[1]
         yield "predict, beside timm's layers", ours, loop

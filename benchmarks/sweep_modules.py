@@ -8,7 +8,7 @@ from timing import StockTIPool, pair
 from torch import nn
 
 import orbitpool as op
-from orbitpool.training.devices import fast_precision
+from orbitpool.runtime.devices import fast_precision
 
 PIXELS = 2**16  # In a batch, before its copies.
 

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from samples import blobs, shapes
 
 import orbitpool as op
-from orbitpool.nn.patches import PatchEncoder
-from orbitpool.training.devices import full_precision, pick_device
+from orbitpool.nn.patches.encoder import PatchEncoder
+from orbitpool.runtime.devices import full_precision, pick_device
 
 DEVICE = pick_device("auto")
 pytestmark = pytest.mark.skipif(DEVICE.type == "cpu", reason="needs a GPU")

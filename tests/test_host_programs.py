@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import orbitpool as op
-from orbitpool.training.torch_state import repeatable
+from orbitpool.runtime.torch_state import repeatable
 
 BACKENDS = torch.backends
 SWITCHES = [BACKENDS, BACKENDS.cuda.matmul, BACKENDS.cudnn.conv, BACKENDS.mkldnn.matmul, BACKENDS.mkldnn.conv]
@@ -78,6 +78,7 @@ def test_torchs_settings_change_no_result_and_are_left_alone(setting, small_mode
 def test_a_gpu_would_predict_without_tf32():
     with precision(BACKENDS.cuda.matmul, "tf32"), pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "autocast", lambda *_, **__: torch.no_grad())  # It warns where there is no GPU.
+        patch.setattr(torch.cuda, "device", lambda _: torch.no_grad())
         before = precisions()
         with repeatable(torch.device("cuda"), tf32=False):
             assert BACKENDS.cuda.matmul.fp32_precision == BACKENDS.cudnn.conv.fp32_precision == "ieee"

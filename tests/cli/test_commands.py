@@ -140,8 +140,8 @@ def test_segmenting_a_folder(command, files, segmenter, tmp_path):
 @pytest.mark.parametrize("kind", ["tiff", 2, 3])
 def test_large_images_are_segmented_tile_by_tile(kind, command, files, segmenter, tmp_path, monkeypatch):
     zarr = pytest.importorskip("zarr")
-    monkeypatch.setattr("orbitpool.io.large.TILE", 128)
-    monkeypatch.setattr("orbitpool.io.large.LARGE_PIXELS", 1000)
+    monkeypatch.setattr("orbitpool.io.masks.large.TILE", 128)
+    monkeypatch.setattr("orbitpool.io.masks.large.LARGE_PIXELS", 1000)
     (image,), _ = blobs(1, shape=(150, 333), radius=30)
     path = tmp_path / ("big.tif" if kind == "tiff" else "big.ome.zarr")
     if kind == "tiff":
@@ -172,7 +172,7 @@ def test_a_table_with_its_own_column_names_trains_and_predicts(command, tmp_path
     (tmp_path / "t.csv").write_text("Bild;Art;Tier\n" + "".join(lines), "cp1252")
     model, columns = tmp_path / "model", ["--file-column", "Bild", "--label-column", "Art", "--group-column", "Tier"]
     trained = command("train", tmp_path / "t.csv", *columns, "-o", model, "--backbone", "patches", "--codes", 8)
-    assert "12 images in 3 classes, from 6 groups" in trained.out
+    assert "They come from 6 groups" in trained.out
     command("predict", model, tmp_path / "t.csv", *columns[:2], "-o", tmp_path / "out.csv")
     assert [row["label"] for row in rows(tmp_path / "out.csv")] == op.load(model).predict(images).tolist()
     assert "--background doesn't apply" in command("evaluate", model, tmp_path / "t.csv", "--background", 0).err

@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import orbitpool as op
-from orbitpool.training import duplicates
+from orbitpool.data import duplicates
 
 
 def quick(*transforms, **settings):

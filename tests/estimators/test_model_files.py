@@ -12,7 +12,7 @@ from samples import python, shapes
 from torch import nn
 
 import orbitpool as op
-from orbitpool.io.tensor_file import read_tensors, write_tensors
+from orbitpool.io.models.tensor_file import read_tensors, write_tensors
 from orbitpool.transforms.records import from_record, to_record
 
 
@@ -90,7 +90,7 @@ def test_any_flipped_bit_is_noticed_or_changes_nothing(command, files, tmp_path)
 @pytest.mark.parametrize("name", ["classifier", "patch_model", "segmenter"])
 def test_a_later_default_does_not_change_a_saved_model(name, files, request, monkeypatch):
     expected, images = request.getfixturevalue(name), np.stack(shapes(2)[0])
-    for module in "base", "regions":
+    for module in "settings", "regions":
         monkeypatch.setattr(f"orbitpool.estimators.{module}.rotations", lambda _: op.rotations(3))
     assert np.array_equal(op.load(getattr(files, name)).predict_proba(images), expected.predict_proba(images))
 

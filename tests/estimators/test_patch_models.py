@@ -5,8 +5,8 @@ import torch
 from samples import shapes
 
 import orbitpool as op
-from orbitpool.nn.patches import PatchEncoder, normalise
-from orbitpool.training import dictionary
+from orbitpool.nn.patches.encoder import PatchEncoder, normalise
+from orbitpool.training.regions import dictionary
 
 TRAINING, TEST = shapes(90, size=17), shapes(60, 1, size=17)
 
@@ -94,7 +94,9 @@ def test_fixed_regions_stay_fixed(regions):
 
 def test_cross_validation_encodes_once_a_fold(monkeypatch):
     calls, learn = [], dictionary.sample_patches
-    monkeypatch.setattr("orbitpool.training.region_course.sample_patches", lambda *a: calls.append(a[1]) or learn(*a))
+    monkeypatch.setattr(
+        "orbitpool.training.regions.encoding.sample_patches", lambda *a: calls.append(a[1]) or learn(*a)
+    )
     model = small(alpha=[0.01, 1e4], smooth=[0, 0.01], max_iter=30).fit(*TRAINING)
     assert (len(calls), sum(calls[:5]), calls[5]) == (6, 4 * 72, 72)  # 18 of the 90 images are held out of all.
     assert len(model.cv_results_) == 4

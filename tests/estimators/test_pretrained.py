@@ -4,7 +4,7 @@ import timm
 from samples import shapes, turns
 
 import orbitpool as op
-from orbitpool.training import recipes
+from orbitpool.nn.trunks.timm_models import DINOV2, RESNET
 
 
 @pytest.mark.usefixtures("untrained")
@@ -71,7 +71,7 @@ def test_the_default_recipe_and_that_its_file_needs_no_network(tmp_path, monkeyp
             raise
         pytest.skip("the pretrained weights can't be downloaded here")
     images, labels = shapes(15, 1)
-    assert [trunk.name for trunk in model.fitted_.trunks] == [recipes.DINO, recipes.RESNET]
+    assert [trunk.name for trunk in model.fitted_.trunks] == [DINOV2, RESNET]
     assert model.score(images, labels) > 0.9
     assert op.invariance_error(model, images[:1]) < 1e-4
     model.save(tmp_path / "model")

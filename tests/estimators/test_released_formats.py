@@ -5,7 +5,7 @@ import pytest
 from seeded_models import FIXTURES, answers, own_code, records, write_seeded
 
 import orbitpool as op
-from orbitpool.io.model_file import FORMAT, read_model
+from orbitpool.io.models.model_file import FORMAT, read_model
 
 RECORDS = records()
 

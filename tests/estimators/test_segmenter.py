@@ -5,10 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import blobs, turns
+from seeded_models import FIXTURES
 from sklearn.base import clone
 
 import orbitpool as op
-from orbitpool.estimators.overlap import foreground_dice
+from orbitpool.io.models.migrations import MIGRATIONS
+from orbitpool.io.models.tensor_file import read_metadata
+from orbitpool.targets.masks import foreground_dice
 
 
 def quick(*transforms, **settings):
@@ -90,10 +93,11 @@ def test_strokes_of_black_objects_on_white_are_scored_on_the_objects(tmp_path):
 
 
 @pytest.mark.parametrize(("counts", "background"), [([90, 10], 0), ([22, 78], 0), ([5, 95], 1)])
-def test_a_model_without_a_recorded_background_goes_by_its_counts(segmenter, counts, background):
-    fitted = segmenter.fitted_.model_dump(exclude={"background"}) | {"counts": counts}
-    assert segmenter.Learned(**fitted).background == background
-    assert segmenter.Learned(**fitted, background=None).background is None
+def test_a_format_1_model_has_the_background_that_its_counts_suggest(counts, background):
+    header = read_metadata(FIXTURES / "format-1-segmenter.safetensors")
+    header["fitted"]["counts"] = counts
+    MIGRATIONS[1](header)
+    assert header["fitted"]["target"]["background"] == background
 
 
 def test_missing_masks_are_background_in_scores_and_pictures(segmenter, tmp_path):

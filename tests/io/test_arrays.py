@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import orbitpool as op
-from orbitpool.io.datasets import list_images
+from orbitpool.io.datasets.reading import list_images
 
 
 def declared(shape, dtype="|u1"):

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import orbitpool as op
-from orbitpool.io import folders
-from orbitpool.io.datasets import list_images, table_of
+from orbitpool.io.datasets import folders
+from orbitpool.io.datasets.reading import list_images, table_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 needs_links = pytest.mark.skipif(sys.platform == "win32", reason="making links needs a privilege")

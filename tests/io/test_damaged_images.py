@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 import orbitpool as op
-from orbitpool.io.large import is_large
+from orbitpool.io.masks.large import is_large
 
 STACK = np.random.default_rng(0).integers(1, 256, (6, 32, 32), dtype=np.uint8)
 SIDE = 9000

@@ -7,7 +7,7 @@ import pytest
 
 import orbitpool as op
 from orbitpool.io.atomic import replacing
-from orbitpool.io.tables import write_table
+from orbitpool.io.result_tables import write_table
 
 
 def touch(root, *names):

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 import orbitpool as op
-from orbitpool.io.folders import find_images
-from orbitpool.io.images import image_stem, is_fits, is_image_name
-from orbitpool.io.masks import MaskStyle
-from orbitpool.io.sources import Images
-from orbitpool.io.writing import mask_name
+from orbitpool.io.datasets.folders import find_images
+from orbitpool.io.images.reading import image_stem, is_fits, is_image_name
+from orbitpool.io.images.sources import Images
+from orbitpool.io.masks.style import MaskStyle
+from orbitpool.io.masks.writing import mask_name
 
 fits = pytest.importorskip("astropy.io.fits")
 PLANES = np.random.default_rng(0).integers(1, 250, (3, 20, 30)).astype(np.int16)

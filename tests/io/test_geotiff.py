@@ -3,11 +3,11 @@ import pytest
 import tifffile
 
 import orbitpool as op
-from orbitpool.io.images import read_picture
-from orbitpool.io.masks import MaskStyle
-from orbitpool.io.pixels import PixelFormat
-from orbitpool.io.sources import Images
-from orbitpool.io.writing import write_mask, write_probabilities
+from orbitpool.io.images.pixels import PixelFormat
+from orbitpool.io.images.reading import read_picture
+from orbitpool.io.images.sources import Images
+from orbitpool.io.masks.style import MaskStyle
+from orbitpool.io.masks.writing import write_mask, write_probabilities
 
 rasterio = pytest.importorskip("rasterio")
 BANDS = np.random.default_rng(0).integers(1, 200, (20, 32, 48))

@@ -12,10 +12,10 @@ from PIL import Image, ImageOps
 from samples import SHARED, needs_shared, python
 
 import orbitpool as op
-from orbitpool.io.folders import find_images
-from orbitpool.io.images import files_of
-from orbitpool.io.pixels import PixelFormat
-from orbitpool.io.sources import Images
+from orbitpool.io.datasets.folders import find_images
+from orbitpool.io.images.pixels import PixelFormat
+from orbitpool.io.images.reading import files_of
+from orbitpool.io.images.sources import Images
 
 RANDOM = np.random.default_rng(0)
 DEEP = RANDOM.integers(2**16, size=(20, 30, 3), dtype=np.uint16)

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import orbitpool as op
-from orbitpool.io.datasets import list_images
-from orbitpool.io.tables import write_table
+from orbitpool.io.datasets.reading import list_images
+from orbitpool.io.result_tables import write_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,14 +6,14 @@ import tifffile
 from PIL import Image
 
 import orbitpool as op
-from orbitpool.io import large
-from orbitpool.io.images import read_picture
-from orbitpool.io.masks import MaskStyle
-from orbitpool.io.missing import medians, medians_of_tiles
-from orbitpool.io.picture import Picture
-from orbitpool.io.pixels import PixelFormat
-from orbitpool.io.sources import Images
-from orbitpool.io.writing import write_mask, write_probabilities
+from orbitpool.io.images.missing import medians, medians_of_tiles
+from orbitpool.io.images.picture import Picture
+from orbitpool.io.images.pixels import PixelFormat
+from orbitpool.io.images.reading import read_picture
+from orbitpool.io.images.sources import Images
+from orbitpool.io.masks import large
+from orbitpool.io.masks.style import MaskStyle
+from orbitpool.io.masks.writing import write_mask, write_probabilities
 
 zarr = pytest.importorskip("zarr")
 RANDOM = np.random.default_rng(0)

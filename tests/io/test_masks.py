@@ -6,11 +6,11 @@ from samples import blobs, write_images
 from scipy import ndimage
 
 import orbitpool as op
-from orbitpool.io.images import read_picture
-from orbitpool.io.mask_sources import mask_source
-from orbitpool.io.masks import UNLABELLED, MaskStyle
-from orbitpool.io.picture import Picture
-from orbitpool.io.writing import write_mask
+from orbitpool.io.images.picture import Picture
+from orbitpool.io.images.reading import read_picture
+from orbitpool.io.masks.sources import mask_source
+from orbitpool.io.masks.style import UNLABELLED, MaskStyle
+from orbitpool.io.masks.writing import write_mask
 
 LABELS = np.random.default_rng(0).integers(3, size=(9, 12)).astype(np.uint8)
 COLOURS = np.array([(0, 0, 0), (0, 200, 9), (255, 0, 0)], np.uint8)

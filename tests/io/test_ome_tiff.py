@@ -3,7 +3,7 @@ import pytest
 import tifffile
 
 import orbitpool as op
-from orbitpool.io.images import files_of, read_picture
+from orbitpool.io.images.reading import files_of, read_picture
 
 PLANES = np.random.default_rng(0).integers(4096, size=(2, 3, 20, 30), dtype=np.uint16)  # Channel, depth, y, x.
 EXPECTED = np.moveaxis(PLANES, 0, -1)

@@ -7,10 +7,10 @@ from PIL import Image
 from samples import blobs, write_images
 
 import orbitpool as op
-from orbitpool.io.mask_sources import mask_source
-from orbitpool.io.masks import UNLABELLED
-from orbitpool.io.sources import Images
-from orbitpool.io.training_masks import read_training_masks
+from orbitpool.io.images.sources import Images
+from orbitpool.io.masks.sources import mask_source
+from orbitpool.io.masks.style import UNLABELLED
+from orbitpool.io.masks.training_masks import read_training_masks
 
 pytestmark = pytest.mark.filterwarnings("ignore:The mask value")
 Y, X = np.indices((48, 60))

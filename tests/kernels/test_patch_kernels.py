@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orbitpool.kernels.nearest import Nearest
-from orbitpool.nn.patch_pool import region_sums, to_blocks
-from orbitpool.nn.patches import PatchEncoder, cell_spans
-from orbitpool.nn.views import plan_views
+from orbitpool.nn.patches.encoder import PatchEncoder, cell_spans
+from orbitpool.nn.patches.pool import region_sums, to_blocks
+from orbitpool.nn.patches.views import plan_views
 from orbitpool.transforms import flips, rotations, shifts
 from orbitpool.transforms.members import ALL_TURNS
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import orbitpool as op
-from orbitpool.nn.unet import UNet
+from orbitpool.nn.trunks.unet import UNet
 from orbitpool.transforms.tiles import tiles
 
 D4 = op.rotations(4) * op.flips()

@@ -5,8 +5,8 @@ from samples import shapes
 from torch import nn
 
 import orbitpool as op
-from orbitpool.nn.compact import SteerablePool, compact_trunk, steerable_trunk, suits_steering
 from orbitpool.nn.steerable import SteerableConv
+from orbitpool.nn.trunks.compact import SteerablePool, compact_trunk, steerable_trunk, suits_steering
 
 
 @pytest.mark.parametrize("size", [8, 17, 32, 50])

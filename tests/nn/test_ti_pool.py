@@ -13,9 +13,9 @@ from scipy import ndimage
 from torch import nn
 
 import orbitpool as op
-from orbitpool.nn import chunks, fusion
-from orbitpool.nn.pretrained import PretrainedTrunk
-from orbitpool.nn.twins import ConvolvedLinear, OverwritingGELU, OverwritingNorm, use_twins
+from orbitpool.nn.execution import chunks, fusion
+from orbitpool.nn.trunks.faster_layers import ConvolvedLinear, OverwritingGELU, OverwritingNorm, use_faster_layers
+from orbitpool.nn.trunks.pretrained import PretrainedTrunk
 
 D4 = op.rotations(4) * op.flips()
 
@@ -205,11 +205,11 @@ def test_a_convolved_linear_is_a_linear():
         ("test_resnet", {"zero_init_last": False}, OverwritingNorm),
     ],
 )
-def test_a_model_with_twins_has_its_own_values_and_gradients(name, options, twin):
+def test_a_model_with_faster_layers_has_its_own_values_and_gradients(name, options, twin):
     model, x = timm.create_model(name, **options), torch.randn(2, 3, 32, 32)
     model(x)  # So that the running statistics aren't the initial ones.
     reference = copy.deepcopy(model.eval()).double()
-    use_twins(model)
+    use_faster_layers(model)
     assert {ConvolvedLinear, twin} <= {type(layer) for layer in model.modules()}
     assert_same_gradients(model, model(x), reference, reference(x.double()))
     with torch.no_grad():

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from samples import blobs, shapes
 
 import orbitpool as op
-from orbitpool.report import probes
+from orbitpool.analysis import explanations
 from orbitpool.report.pictures import displayable
 
 MARKUP = "<img src=x onerror=alert(1)>$\\bad$"
@@ -70,10 +70,10 @@ def test_plots_are_figures(patch_model, segmenter):
 
 def test_turned_copies_share_a_canonical_pose_and_the_evidence_is_on_the_object(classifier):
     image = shapes(2, 3)[0][1]
-    framed = probes.framed(classifier, classifier._images([image, np.rot90(image), image.T]))
-    first, *others = probes.canonical(classifier, framed)
+    framed = explanations.framed(classifier, classifier.as_images([image, np.rot90(image), image.T]))
+    first, *others = explanations.canonical(classifier, framed)
     assert all(first.allclose(other, atol=1e-4) for other in others)
-    _, fall = probes.evidence(classifier, framed[0])
+    _, fall = explanations.evidence(classifier, framed[0])
     assert abs(fall[1:-1, 1:-1]).max() > 5 * abs(fall[::5, ::5]).max()
 
 

@@ -4,8 +4,11 @@ import torch
 from sklearn.linear_model import Ridge
 
 import orbitpool as op
-from orbitpool.training import heads, splits
-from orbitpool.training.augment import Augmenter, Jitter
+from orbitpool.data import splits
+from orbitpool.data.augmentation import Augmenter, Jitter
+from orbitpool.targets.class_heads import balanced_ridge, calibrating_gains
+from orbitpool.targets.estimates import wilson_interval
+from orbitpool.targets.linear_heads import RIDGE
 from orbitpool.training.muon import orthogonalised
 
 
@@ -23,8 +26,8 @@ def test_muons_updates_equal_newton_schulz_on_each_whole_matrix():
 def test_ridge_in_both_its_forms(count):
     features, labels = torch.randn(count, 30), torch.arange(count) % 3
     features /= features.std(0, correction=0)
-    expected = Ridge(heads.RIDGE * 30 * 1.05**2).fit(features, np.eye(3)[labels])
-    weight, bias = heads.ridge(features, labels, 3)
+    expected = Ridge(RIDGE * 30 * 1.05**2).fit(features, np.eye(3)[labels])
+    weight, bias = balanced_ridge(features, labels, 3, trunk_trained=False)
     assert np.allclose(features @ weight.T + bias, expected.predict(features), atol=1e-4)
 
 
@@ -32,7 +35,7 @@ def test_the_blend_finds_the_true_gain_and_ignores_noise():
     random = np.random.default_rng(0)
     logits = 2 * random.normal(size=(4000, 3))
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
-    useful, useless = heads.blend(np.stack([logits / 5, random.normal(size=logits.shape)]), labels)
+    useful, useless = calibrating_gains(np.stack([logits / 5, random.normal(size=logits.shape)]), labels, 9)
     assert useful == pytest.approx(5, rel=0.1)
     assert useless < 0.2
 
@@ -40,12 +43,12 @@ def test_the_blend_finds_the_true_gain_and_ignores_noise():
 def test_the_hold_out_keeps_groups_whole_and_every_class_in_training():
     labels, groups = np.arange(122) % 2, np.arange(122) // 40
     labels[-2:] = 2
-    held = splits.hold_out(labels, splits.bundles(groups), np.random.default_rng(0))
+    held = splits.hold_out(labels, splits.merge_groups(groups), np.random.default_rng(0))
     assert held.sum() == 40
     assert not set(groups[held]) & set(groups[~held])
     assert set(labels[~held]) == {0, 1, 2}
-    assert splits.bundles(np.array([0, 0, 1, 2]), np.array(["a", "b", "b", "c"])).tolist() == [0, 0, 0, 1]
-    assert splits.wilson(8, 10) == pytest.approx((0.490, 0.943), abs=1e-3)
+    assert splits.merge_groups(np.array([0, 0, 1, 2]), np.array(["a", "b", "b", "c"])).tolist() == [0, 0, 0, 1]
+    assert wilson_interval(0.8, 10) == pytest.approx((0.490, 0.943), abs=1e-3)
 
 
 def test_augmentation_draws_the_members_of_the_set():
@@ -62,7 +65,7 @@ def test_ridge_keeps_a_small_class_among_many_features():
     def draw(labels):
         return directions[labels] + torch.randn(len(labels), 1000), labels
 
-    weight, bias = heads.ridge(*draw((torch.arange(105) < 5).long()), 2)
+    weight, bias = balanced_ridge(*draw((torch.arange(105) < 5).long()), 2, trunk_trained=False)
     features, labels = draw(torch.arange(400) % 2)
     right = (features @ weight.T + bias).argmax(1) == labels
     assert min(right[::2].float().mean(), right[1::2].float().mean()) > 0.75

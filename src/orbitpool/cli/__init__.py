@@ -10,8 +10,9 @@ import typer
 import orbitpool
 from orbitpool.cli import demo, embed, evaluate, export, info, predict, report, train
 from orbitpool.cli.option_groups import with_option_groups
-from orbitpool.cli.output import tell
+from orbitpool.cli.output import is_leading, tell
 from orbitpool.errors import InputError
+from orbitpool.runtime.progress_bars import progress_bars
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -47,7 +48,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main(arguments: list[str] | None = None) -> None:
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), progress_bars(is_leading()):
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="orbitpool")

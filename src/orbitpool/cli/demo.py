@@ -35,7 +35,7 @@ def _digits(output: Path) -> dict[Path, bytes]:
 
 def _write_digits(output: Path) -> None:
     """Never into somebody's own data set, which would lose images or gain classes."""
-    from orbitpool.io.folders import is_clutter
+    from orbitpool.io.datasets.listing import is_clutter
 
     files = _digits(output)
     for path in (path for split in ("train", "test") for path in (output / split).rglob("*")):
@@ -66,10 +66,8 @@ def _train_and_show(output: Path, device: str) -> None:
 
     training, test = op.read_dataset(output / "train"), op.read_dataset(output / "test")
     show(f"Training on {len(training.labels)} upright digits (the UCI set of Alpaydin and Kaynak, from scikit-learn).")
-    model = op.TIPoolClassifier(
-        op.rotations(12), backbone="compact", effort="quick", device=device, random_state=0, verbose=True
-    )
-    model.fit(training.images, training.labels).set_params(verbose=False).save(output / "model.safetensors")
+    model = op.TIPoolClassifier(op.rotations(12), backbone="compact", effort="quick", device=device, random_state=0)
+    model.fit(training.images, training.labels).save(output / "model.safetensors")
     op.predict_to_csv(model, test.images, output / "predictions.csv")
     show(f"Accuracy on {len(test.labels)} other digits, at random angles: {model.score(test.images, test.labels):.1%}")
 

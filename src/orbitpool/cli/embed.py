@@ -25,10 +25,12 @@ def embed(
     """Write a classifier's invariant features, for clustering and search."""
     protect(output, model, *inputs)
     import orbitpool as op
+    from orbitpool.estimators.image_predictor import ImagePredictor
+    from orbitpool.runtime.processes import process_group
 
     fitted = open_model(model, device, reading.settings())
-    if isinstance(fitted, op.TIPoolSegmenter):
+    if not isinstance(fitted, ImagePredictor):
         raise InputError(f"{model} is a segmenter; only a classifier has one vector an image.")
     images = unlabelled(fitted, inputs, reading, file_column)
-    with o.fellow_processes(device) as fitted.device:
+    with process_group(device) as fitted.device:
         finish(output, len(images), op.embed_to_csv(fitted, images, output, resume=resume, force=force))

@@ -5,7 +5,7 @@ import json
 from orbitpool.cli import options as o
 from orbitpool.cli.inputs import Labels, Masks, Reading, labelled, open_model
 from orbitpool.cli.output import show, tell
-from orbitpool.cli.scores import show_classifier_scores, show_segmenter_scores
+from orbitpool.cli.scores import show_scores
 
 
 def evaluate(
@@ -28,10 +28,5 @@ def evaluate(
         (tell if as_json else show)(f"Warning: {warning}\n")
     if as_json:
         show(json.dumps(scores))
-        return
-    (show_classifier_scores if masks.masks is None else show_segmenter_scores)(scores)
-    change = scores["invariance"]
-    show(f"\nLargest change of a probability, on {change['images']} of the images")
-    if change["exact"] is not None:
-        show(f"  under the model's own quarter turns and flips  {change['exact']:.1e}")
-    show(f"  at 15, 30 and 45 degrees                       {change['other_angles']:.3f}")
+    else:
+        show_scores(fitted.target_, scores)

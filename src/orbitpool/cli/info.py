@@ -9,8 +9,8 @@ from orbitpool.errors import InputError
 
 def info(model: o.Model, as_json: o.AsJson = False) -> None:
     """Print what a model file holds."""
-    from orbitpool.io.description import as_rows, describe
-    from orbitpool.io.model_file import read_model
+    from orbitpool.io.models.description import as_rows, describe
+    from orbitpool.io.models.model_file import read_model
 
     try:
         description = describe(read_model(model)[0])

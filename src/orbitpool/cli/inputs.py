@@ -4,12 +4,19 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, cast
 
 from typer import Option
 
 from orbitpool.cli.options import numbers, refuse_unused
 from orbitpool.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from orbitpool.estimators.predictor import Predictor
+    from orbitpool.io.images.sources import ImageInput, Images
+    from orbitpool.io.masks.pairs import Missing
 
 
 class Projection(StrEnum):
@@ -93,38 +100,45 @@ class Masks:
         return _given({"background": background, "flip_masks": self.flip_masks})
 
 
-def open_model(path: Path, device: str, settings: dict[str, Any]) -> Any:
+def open_model(path: Path, device: str, settings: dict[str, Any]) -> "Predictor":
     import orbitpool as op
 
     model = op.load(path, device=device)
-    if not hasattr(model, "classes_"):
+    if not hasattr(model, "target_"):
         raise InputError(f"{path} holds patch codes alone, which are used from Python.")
     refuse_unused(f"the model {path}", _as_options({k: v for k, v in settings.items() if k not in model.get_params()}))
-    return model.set_params(verbose=True, **settings)
+    return model.set_params(**settings)
 
 
-def labelled(
-    model: Any, data: Path, split: str, reading: Reading, labels: Labels, masks: Masks
-) -> tuple[Any, Any, Any]:
-    """Images, their labels or masks, and their groups."""
+class Labelled(NamedTuple):
+    images: "ImageInput"
+    y: Any
+    """Labels, or the paths of masks."""
+    groups: "np.ndarray | None" = None
+    table: Path | None = None
+    """The file that the labels were read from."""
+
+
+def labelled(model: "Predictor", data: Path, split: str, reading: Reading, labels: Labels, masks: Masks) -> Labelled:
     import orbitpool as op
+    from orbitpool.io.datasets.reading import table_of
 
-    if isinstance(model, op.TIPoolSegmenter) != (masks.masks is not None):
-        raise InputError("A classifier takes no --masks." if masks.masks else "A segmenter needs --masks.")
+    if model.dense != (masks.masks is not None):
+        raise InputError("Only a segmenter takes --masks." if masks.masks else "A segmenter needs --masks.")
     if masks.masks is not None:
         refuse_unused("a segmenter", _as_options(asdict(labels)))
-        missing: Any = (masks.missing_masks or MissingMasks.error).value
-        return *op.pair_masks(data, masks.masks, split=split, missing=missing), None
-    dataset = op.read_dataset(data, split=split, **asdict(labels))
+        missing = cast("Missing", (masks.missing_masks or MissingMasks.error).value)
+        return Labelled(*op.pair_masks(data, masks.masks, split=split, missing=missing))
+    images, y, groups = op.read_dataset(data, split=split, categorical=model.target_type.categorical, **asdict(labels))
     if not reading.each_slice:
-        return dataset
-    slices = model._images(dataset.images, fitting=split == "train").each_slice()
+        return Labelled(images, y, groups, table_of(data, split))
+    slices = model.as_images(images, fitting=split == "train").each_slice()
     origins = slices.origins()
-    return slices, dataset.labels[origins], origins if dataset.groups is None else dataset.groups[origins]
+    return Labelled(slices, y[origins], origins if groups is None else groups[origins], table_of(data, split))
 
 
-def unlabelled(model: Any, inputs: Sequence[str], reading: Reading, file_column: str | None) -> Any:
-    from orbitpool.io.datasets import list_images
+def unlabelled(model: "Predictor", inputs: Sequence[str], reading: Reading, file_column: str | None) -> "Images":
+    from orbitpool.io.datasets.reading import list_images
 
-    images = list_images(inputs, file_column=file_column)
-    return model._images(images).each_slice() if reading.each_slice else images
+    images = model.as_images(list_images(inputs, file_column=file_column))
+    return images.each_slice() if reading.each_slice else images

@@ -1,8 +1,6 @@
 """Arguments that several commands take, and what they do with them."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -37,30 +35,3 @@ def refuse_unused(kind: str, given: Mapping[str, object]) -> None:
     """`given` holds each option that `kind` has no use for, with a true value if the user set it."""
     if unused := [option for option, value in given.items() if value]:
         raise InputError(f"{unused[0]} doesn't apply to {kind}.")
-
-
-@contextmanager
-def fellow_processes(device: str) -> Iterator[str]:
-    """Join the other processes that torchrun started, if any. Yields this process's device."""
-    if int(os.environ.get("WORLD_SIZE", "1")) < 2 or "RANK" not in os.environ:
-        yield device
-        return
-    import torch
-    import torch.distributed as dist
-
-    from orbitpool.training.devices import pick_device
-
-    chosen = pick_device(device)
-    local, here = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    own_gpu = chosen.type == "cuda" and chosen.index is None and here <= torch.cuda.device_count()
-    if own_gpu:
-        torch.cuda.set_device(local)
-    dist.init_process_group("nccl" if own_gpu else "gloo")
-    try:
-        yield f"cuda:{local}" if own_gpu else str(chosen)
-    except RuntimeError as error:
-        if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
-            raise InputError("Another process of this job has stopped. Start it again with --resume.") from error
-        raise
-    finally:
-        dist.destroy_process_group()

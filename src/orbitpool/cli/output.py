@@ -15,12 +15,14 @@ def tell(text: str) -> None:
 
 
 def show(text: str) -> None:
-    if is_leading():
+    if text and is_leading():
         print(text, flush=True)
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
     """The first column flush left and the others right, never wrapped or cut."""
+    if not rows:
+        return ""
     cells = [[str(cell) for cell in row] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells)

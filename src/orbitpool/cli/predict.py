@@ -31,21 +31,25 @@ def predict(
 ) -> None:
     """Classify images into a CSV, or segment them into a folder of masks."""
     import orbitpool as op
-    from orbitpool.estimators.to_masks import segment_inputs
-    from orbitpool.io.folders import check_exists
+    from orbitpool.estimators.image_predictor import ImagePredictor
+    from orbitpool.inference.masks import segment_inputs
+    from orbitpool.io.datasets.folders import check_exists
+    from orbitpool.runtime.processes import process_group
 
     fitted = open_model(model, device, reading.settings())
-    if not isinstance(fitted, op.TIPoolSegmenter):
+    if isinstance(fitted, ImagePredictor):
         if probabilities or objects or tile_size:
             raise InputError(f"--probabilities, --objects and --tile-size are for segmenters; {model} is a classifier.")
         protect(output, model, *inputs)
         images = unlabelled(fitted, inputs, reading, file_column)
-        with o.fellow_processes(device) as fitted.device:
+        with process_group(device) as fitted.device:
             finish(output, len(images), op.predict_to_csv(fitted, images, output, resume=resume, force=force))
         return
     for given in inputs:
         check_exists(given)
-    fitted.tile_size = tile_size or fitted.tile_size
-    with o.fellow_processes(device) as fitted.device:
+    segmenter = fitted.set_params(**{"tile_size": tile_size} if tile_size else {})
+    with process_group(device) as fitted.device:
         options = {"probabilities": probabilities, "objects": objects, "resume": resume, "force": force}
-        finish(output, *segment_inputs(fitted, inputs, output, file_column=file_column, protected=[model], **options))
+        finish(
+            output, *segment_inputs(segmenter, inputs, output, file_column=file_column, protected=[model], **options)
+        )

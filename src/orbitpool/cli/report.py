@@ -23,11 +23,10 @@ def report(
 ) -> None:
     """Write one self-contained HTML page on how a model does on labelled images."""
     with claimed(output, force, model, data, masks.masks):
-        from orbitpool.io.datasets import table_of
         from orbitpool.report import write_report
 
         fitted = open_model(model, device, reading.settings() | masks.settings())
-        images, targets, _ = labelled(fitted, data, "test", reading, labels, masks)
-        protect(output, images, targets, table_of(data, "test"))
-        write_report(fitted, images, targets, output, title=f"{model.name} on {data.absolute().name}")
+        dataset = labelled(fitted, data, "test", reading, labels, masks)
+        protect(output, dataset.images, dataset.y, dataset.table)
+        write_report(fitted, dataset.images, dataset.y, output, title=f"{model.name} on {data.absolute().name}")
     announce(output)

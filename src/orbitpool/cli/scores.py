@@ -1,49 +1,36 @@
 """Scores, as the commands print them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from orbitpool.cli.output import show, table
 
 if TYPE_CHECKING:
-    from orbitpool.estimators.estimate import Estimate
+    from orbitpool.targets import Scores, Target
+    from orbitpool.targets.estimates import HeldOutEstimate
 
 
-def _percent(share: float | None) -> str:
-    return "not measured" if share is None else f"{share:.1%}"
-
-
-def show_estimate(title: str, estimate: "Estimate | None") -> None:
-    show(f"{title}: {estimate or 'not measured, with too few images or groups to spare'}")
+def show_estimate(how: str, estimate: "HeldOutEstimate | None") -> None:
     if estimate is None:
+        show(f"{how} accuracy: not measured, with too few images or groups to spare")
         return
-    show(f"Majority baseline: {_percent(estimate.baseline)}, by always naming the commonest class")
-    show(table([("  class", "recall"), *((f"  {name}", _percent(share)) for name, share in estimate.recall.items())]))
-    if estimate.left_out:
-        show(
-            f"No image of {', '.join(map(repr, estimate.left_out))} could be held out: that takes four images of the "
-            "class, which aren't all in one group or copies of each other."
-        )
+    show(f"{how} {estimate.measure}: {estimate}")
+    for text in *estimate.notes(), table(estimate.breakdown()):
+        show(text)
 
 
-def show_classifier_scores(scores: dict[str, Any]) -> None:
-    low, high = scores["interval"]
-    show(
-        f"Accuracy           {scores['accuracy']:.2%} (95% interval {low:.1%} to {high:.1%}, {scores['images']} images)"
-    )
-    show(f"Majority baseline  {scores['baseline']:.2%}, by always naming the commonest class")
-    show(f"Balanced accuracy  {scores['balanced_accuracy']:.2%}")
-    show(f"Calibration error  {scores['calibration_error']:.3f}")
-    show("\nRecall and confusion: a row for each true class, a column for each predicted one")
-    classes = zip(scores["classes"], scores["recall"], scores["confusion"], strict=True)
-    rows = [(f"{number:>2} {name}", _percent(recall), *row) for number, (name, recall, row) in enumerate(classes, 1)]
-    show(table([("", "recall", *range(1, len(rows) + 1)), *rows]))
-
-
-def show_segmenter_scores(scores: dict[str, Any]) -> None:
-    scored = (
-        "all classes" if scores["background"] is None else f"all classes but the background, {scores['background']}"
-    )
-    show(f"Dice         {scores['dice']:.4f} (mean of {scored}; {scores['images']} images)")
-    show(f"Pixel error  {scores['pixel_error']:.2%}\n")
-    rows = zip(scores["classes"], scores["dice_by_class"], scores["iou_by_class"], strict=True)
-    show(table([("class", "Dice", "IoU"), *((name, f"{dice:.4f}", f"{iou:.4f}") for name, dice, iou in rows)]))
+def show_scores(target: "Target", scores: "Scores") -> None:
+    show(f"{'Images':18} {scores['images']}")
+    for name, value, note in target.headlines(scores):
+        show(f"{name:18} {value} ({note})" if note else f"{name:18} {value}")
+    if rows := target.breakdown(scores):
+        show(f"\n{table(rows)}")
+    if "confusion" in scores:
+        show("\nConfusion: a row for each true class, a column for each predicted one")
+        pairs = zip(scores["classes"], scores["confusion"], strict=True)
+        rows = [(f"{number:>2} {name}", *row) for number, (name, row) in enumerate(pairs, 1)]
+        show(table([("", *range(1, len(rows) + 1)), *rows]))
+    change = scores["invariance"]
+    show(f"\nLargest change of an output, on {change['images']} of the images")
+    if change["exact"] is not None:
+        show(f"  under the model's own quarter turns and flips  {change['exact']:.1e}")
+    show(f"  at 15, 30 and 45 degrees                       {change['other_angles']:.3f}")

@@ -18,7 +18,7 @@ def protect(output: Path, *inputs: object) -> None:
     """
     if not output.exists():
         return
-    from orbitpool.io.images import files_of, is_image_name
+    from orbitpool.io.images.reading import files_of, is_image_name
 
     paths: list[PathLike] = []
     for given in inputs:

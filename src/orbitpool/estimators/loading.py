@@ -1,24 +1,34 @@
-"""Open a model file."""
+"""Find an estimator by its name, and open a model file."""
 
 from typing import Any
 
-import torch
 from torch import nn
 
-from orbitpool.errors import InputError
-from orbitpool.estimators.classifier import TIPoolClassifier
-from orbitpool.estimators.patch_codes import PatchCodes
-from orbitpool.estimators.regions import RegionPoolClassifier
-from orbitpool.estimators.segmenter import TIPoolSegmenter
+from orbitpool.discovery import import_every_module
+from orbitpool.errors import InputError, first_line
+from orbitpool.estimators.base import ESTIMATORS, Estimator
+from orbitpool.estimators.dense_predictor import DensePredictor
+from orbitpool.estimators.predictor import Predictor
+from orbitpool.estimators.settings import restored_settings
+from orbitpool.estimators.ti_pool import TIPoolEstimator
 from orbitpool.io.atomic import PathLike
-from orbitpool.io.model_file import read_model
-from orbitpool.training.torch_state import torch_defaults
+from orbitpool.io.models.model_file import read_model
 from orbitpool.transforms import TransformSet
-from orbitpool.transforms.records import from_record
 
-KINDS: dict[str, Any] = {
-    estimator.kind: estimator for estimator in (TIPoolClassifier, TIPoolSegmenter, RegionPoolClassifier, PatchCodes)
-}
+
+def estimator_classes() -> dict[str, type[Estimator]]:
+    """By their `kind`: orbitpool's own, and any other that has been imported."""
+    import_every_module("orbitpool.estimators")
+    return ESTIMATORS
+
+
+def estimator_for_task(task: str) -> type[Predictor]:
+    """The estimator that `orbitpool train --task` trains: the one of TI-pooling whose target has this name."""
+    families = TIPoolEstimator, DensePredictor
+    by_task = {cls.target_type.task: cls for cls in estimator_classes().values() if issubclass(cls, families)}
+    if task not in by_task:
+        raise InputError(f"The task must be one of {', '.join(sorted(by_task))}, not {task!r}.")
+    return by_task[task]
 
 
 def load(
@@ -37,27 +47,12 @@ def load(
         Needed only where the model was trained with your own function or module: pass the same again.
     """
     header, arrays = read_model(path)
-    given: dict[str, Any] = {"transforms": transforms, "augment": augment}
+    if header.kind not in estimator_classes():
+        raise InputError(f"{path} is damaged, or needs the package that defines {header.kind!r} to be imported first.")
     try:
-        settings = dict(header.settings)
-        for name, value in settings.items():
-            if isinstance(value, dict) and "transforms" in value:
-                settings[name] = from_record(value["transforms"], given[name])
-            elif isinstance(value, dict):
-                if backbone is None:
-                    raise InputError(
-                        f"It has your own {value['module']}; in Python, pass one to load(path, backbone=...)."
-                    )
-                settings[name] = backbone
-        model = KINDS[header.kind](**settings | {"device": device})
-        model._fitted_settings = header.settings
-        with torch.random.fork_rng([]), torch_defaults():
-            model._restore(header.fitted)
-        model.network_.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+        settings = restored_settings(header.settings, {"transforms": transforms, "augment": augment}, backbone)
+        return ESTIMATORS[header.kind](**settings | {"device": device}).restore(header, arrays)
     except InputError as error:
         raise InputError(f"Can't load {path}. {error}") from None
     except (ValueError, KeyError, TypeError, RuntimeError, IndexError) as error:
-        raise InputError(
-            f"{path} is damaged, or doesn't match the backbone given: {str(error).splitlines()[0]}"
-        ) from error
-    return model
+        raise InputError(f"{path} is damaged, or doesn't match the backbone given: {first_line(error)}") from error

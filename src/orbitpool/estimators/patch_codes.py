@@ -1,35 +1,20 @@
 """`PatchCodes`."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from torch import Tensor, nn
 
-from orbitpool.errors import InputError
-from orbitpool.estimators.classifying import FittedFraming, FramedEstimator
-from orbitpool.io.sources import Images, Projection
-from orbitpool.nn.patches import PatchEncoder
-from orbitpool.training.dictionary import learn_dictionary, sample_patches
-from orbitpool.training.inputs import Framing, tensors
-from orbitpool.training.survey import Survey, survey
-from orbitpool.training.torch_state import torch_defaults
+from orbitpool.data.preprocessing import raw_batches
+from orbitpool.data.statistics import measure_dataset
+from orbitpool.estimators.fitted import FittedFraming, Provenance
+from orbitpool.estimators.framed import FramedEstimator
+from orbitpool.io.images.sources import ImageInput, Projection
+from orbitpool.nn.patches.encoder import PatchEncoder
+from orbitpool.training.regions.dictionary import learn_dictionary, sample_patches
+from orbitpool.training.regions.encoding import patch_framing
 from orbitpool.transforms.members import Turn
-
-
-def patch_framing(
-    data: Survey, images: Images, patch: int, size: int, oblong: tuple[int, int] | None = None
-) -> Framing:
-    """Pixels on the 0-255 scale that the constants assume; other depths get the spread of 8-bit photographs."""
-    if (small := data.shapes.min(1) < patch).any():
-        index = int(small.argmax())
-        height, width = data.shapes[index]
-        raise InputError(
-            f"{images.name(index)} is {height} × {width}, smaller than a patch. Lower patch_size from {patch}."
-        )
-    deviation = [1.0 if data.pixels.depth == 8 else value / 64 for value in data.deviation]
-    mean = [0.0 if data.pixels.depth == 8 or data.pixels.channels == 3 else value for value in data.mean]
-    return Framing(size=size, span=size, fill=data.fill, mean=mean, deviation=deviation, oblong=oblong)
 
 
 class _FlatCodes(nn.Module):
@@ -39,8 +24,6 @@ class _FlatCodes(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.encoder(images).flatten(1)
-
-    features = forward
 
 
 class PatchCodes(FramedEstimator):
@@ -64,7 +47,8 @@ class PatchCodes(FramedEstimator):
     """
 
     kind = "PatchCodes"
-    Learned = FittedFraming
+    fitted_type = FittedFraming
+    network_: _FlatCodes
 
     def __init__(
         self,
@@ -96,7 +80,7 @@ class PatchCodes(FramedEstimator):
     def _encoder(self, channels: int) -> PatchEncoder:
         return PatchEncoder(self.n_codes, channels, self.patch_size, self.stride, self.cell_size)
 
-    def _network(self) -> nn.Module:
+    def _build_network(self) -> nn.Module:
         return _FlatCodes(self._encoder(self.fitted_.pixels.channels))
 
     @property
@@ -105,18 +89,19 @@ class PatchCodes(FramedEstimator):
         rows, columns = (len(encoder.spans(side)) for side in framing.oblong or (framing.size, framing.size))
         return rows * columns * len(encoder.centroids)
 
-    @torch_defaults()
-    def fit(self, X: Any, y: Any = None) -> Self:
-        images = self._images(X, fitting=True)
-        data = survey(images)
-        encoder, shape = self._encoder(data.pixels.channels), data.common_shape
-        framing = patch_framing(data, images, self.patch_size, max(shape) if shape else data.side, shape)
-        with self._run(None) as run:
-            batches = map(framing, tensors(images, data.pixels))
-            patches = sample_patches(batches, len(images), self.patch_size, self.n_codes)
-            learn_dictionary(encoder, patches, [Turn()], verbose=run.verbose)
-        self.network_ = _FlatCodes(encoder)
-        provenance = self._provenance(run, len(images))
+    def _batch_features(self, framed: Tensor) -> Tensor:
+        return self.network_(framed)
+
+    def fit(self, X: ImageInput, y: object = None) -> Self:
+        with self.working():
+            images = self.as_images(X, fitting=True)
+            data = measure_dataset(images)
+            encoder, shape = self._encoder(data.pixels.channels), data.common_shape
+            framing = patch_framing(data, images, self.patch_size, max(shape) if shape else data.side, shape)
+            with self._training(None) as run:
+                batches = map(framing, raw_batches(images, data.pixels))
+                learn_dictionary(encoder, sample_patches(batches, len(images), self.patch_size, self.n_codes), [Turn()])
+        self.network_, provenance = _FlatCodes(encoder), Provenance.of(run, len(images))
         self.fitted_ = FittedFraming(pixels=data.pixels, provenance=provenance, framing=framing, shape=shape)
         return self
 

@@ -1,39 +1,30 @@
 """`RegionPoolClassifier`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Self, cast
 
 import numpy as np
-import torch
+from numpy.typing import ArrayLike
 from torch import nn
 
-from orbitpool.errors import InputError, check_choice
-from orbitpool.estimators.base import default_transforms, remembered
-from orbitpool.estimators.classifying import FittedClassifier, ImageClassifier
-from orbitpool.estimators.estimate import Estimate
-from orbitpool.estimators.patch_codes import patch_framing
+from orbitpool.estimators.fitted import FittedImagePredictor
+from orbitpool.estimators.image_predictor import ImageClassifier
+from orbitpool.estimators.settings import default_transforms
 from orbitpool.io.atomic import PathLike
-from orbitpool.io.sources import Projection
-from orbitpool.nn.models import PooledClassifier
+from orbitpool.io.images.sources import ImageInput, Projection
+from orbitpool.nn.patches.pool import PatchPool
 from orbitpool.nn.region_starts import Start
-from orbitpool.training.checks import check_transforms
-from orbitpool.training.region_batches import Batching
-from orbitpool.training.region_course import PatchSpec, RegionCourse
-from orbitpool.training.region_fit import fit_on_codes
-from orbitpool.training.region_objective import Penalties
-from orbitpool.training.region_solvers import Method, Solver
-from orbitpool.training.region_trials import Trial
-from orbitpool.training.splits import bundles, hold_out
-from orbitpool.training.survey import survey
-from orbitpool.training.torch_state import torch_defaults
+from orbitpool.runtime.checkpoints import Checkpoints
+from orbitpool.training.labelled import LabelledImages
+from orbitpool.training.regions.objective import Penalties
+from orbitpool.training.regions.pipeline import PenaltyValues, RegionKind, RegionRecord, RegionSettings, train_regions
+from orbitpool.training.regions.solvers import Method
 from orbitpool.transforms import TransformSet, rotations
-from orbitpool.transforms.records import from_record, to_record
 
-Kind = Literal["learned", "quadrants", "random", "global", "grid", "pyramid", "rings"]
-Alpha = float | Sequence[float] | None
-FEW_CODES = 100
-LARGEST, GRID = 96, 9  # By default: the working size, and the cells along its side.
+
+class FittedRegions(FittedImagePredictor, RegionRecord):
+    pass
 
 
 class RegionPoolClassifier(ImageClassifier):
@@ -75,27 +66,21 @@ class RegionPoolClassifier(ImageClassifier):
     """
 
     kind = "RegionPoolClassifier"
-
-    class Learned(FittedClassifier):
-        parts: list[PatchSpec]
-        penalties: Penalties
-        objective: float
-        augment: dict[str, Any]
-        iterations: int = 0
-        cv_results: list[dict[str, float]] = []  # noqa: RUF012
+    fitted_type = FittedRegions
+    fitted_: FittedRegions
 
     def __init__(
         self,
         n_codes: int = 1600,
         *,
-        regions: Kind = "learned",
+        regions: RegionKind = "learned",
         transforms: TransformSet | None = None,
         augment: TransformSet | None = None,
         init: Start | None = None,
         n_regions: int | None = None,
-        alpha: Alpha = None,
-        l2: Alpha = 0.0,
-        smooth: Alpha = None,
+        alpha: PenaltyValues = None,
+        l2: PenaltyValues = 0.0,
+        smooth: PenaltyValues = None,
         cv: int = 5,
         solver: Method = "adam",
         max_iter: int | None = None,
@@ -143,110 +128,40 @@ class RegionPoolClassifier(ImageClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _sets(self) -> tuple[TransformSet, TransformSet]:
-        transforms, augment = (
-            rotations(1) if s is None else default_transforms(s) for s in (self.transforms, self.augment)
-        )
-        return transforms, augment
+    def _build_network(self) -> nn.Module:
+        return self._with_head(self.fitted_.build_pools(self.fitted_.framing, self._stored_transforms(), self.augment))
 
-    def _fitted_sets(self) -> tuple[TransformSet, TransformSet]:
-        return from_record(self.fitted_.transforms, self.transforms), from_record(self.fitted_.augment, self.augment)
-
-    def _network(self) -> nn.Module:
-        pools = [part.build(self.fitted_.framing, *self._fitted_sets()) for part in self.fitted_.parts]
-        return PooledClassifier(pools, self.fitted_.features, len(self.fitted_.classes))
-
-    def _check(self) -> None:
-        check_choice("regions", self.regions, Kind)
-        check_choice("solver", self.solver, Method)
-        if self.redundancy < 1 or (self.redundancy > 1 and not self.code_batch):
-            raise InputError("redundancy must be at least 1, and above 1 it needs code_batch, such as 40.")
-        if self.code_batch and self.regions != "learned":
-            raise InputError("code_batch is for learning regions; fixed ones don't need it.")
-
-    def _start(self) -> Start:
-        if self.regions != "learned":
-            return self.regions
-        return self.init or ("grid" if self.n_regions else (3, 3) if self.n_codes < FEW_CODES else "quadrants")
-
-    def _usual(self, images: int, codes: int) -> Penalties:
-        return Penalties.usual(images, codes, len(self._sets()[1]))
-
-    def _given(self) -> dict[str, float | Sequence[float]]:
-        """The penalties that the caller set."""
-        given = {"classifier": self.alpha, "l2": self.l2, "smooth": self.smooth}
-        return {name: value for name, value in given.items() if value is not None}
-
-    @torch_defaults()
-    def fit(self, X: Any, y: Any, *, groups: Any = None, checkpoints: PathLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ImageInput,
+        y: ArrayLike,
+        *,
+        groups: ArrayLike | None = None,
+        checkpoints: PathLike | Checkpoints | None = None,
+    ) -> Self:
         """Train; `groups` and `checkpoints` are as for `TIPoolClassifier`."""
-        self._check()
-        images = self._images(X, fitting=True)
-        labels, classes = self._encode(y, len(images))
-        data, targets, learning = survey(images), torch.from_numpy(labels), self.regions == "learned"
-        penalties, *others = self._usual(len(images), self.n_codes).combinations(**self._given())
-        bundle = bundles(data.duplicates.originals(labels), groups)
-        size = max(self.image_size or min(data.side, LARGEST), self.patch_size)
-        framing = patch_framing(data, images, self.patch_size, size)
-        *coarser, cell = np.atleast_1d(self.cell_size or max(1, round((size - self.patch_size + 1) / GRID))).tolist()
-        spec = PatchSpec(codes=self.n_codes, patch=self.patch_size, cell=cell, regions=self.n_regions, root=self.root)
-        solver, results, iterations = Solver(self.solver, self.max_iter), list[dict[str, float]](), 0
-        with self._run(checkpoints, data.digest, labels, bundle) as run:
-            course = RegionCourse(images, data, framing, *self._sets(), self.memory, run)
-            check_transforms(course.augment * course.transforms, course.framed, labels, bundle, classes["classes"])
-            held = torch.from_numpy(hold_out(labels, bundle, np.random.default_rng(run.seed)))
-            taught = (~held).nonzero()[:, 0]
-            if others:
-                trial = Trial(course, spec, self._start(), learning, targets, [penalties, *others], solver)
-                penalties, results = trial.cross_validate(taught.numpy(), bundle, self.cv, self.n_jobs)
-            pool = course.new_pool(spec, self._start(), learning, taught.tolist())
-            for cell in coarser if learning else []:
-                course.learn_coarsely(pool, cell, targets, taught, penalties, solver)
-            store = course.store(pool)
-            if self.code_batch:
-                batching = Batching(self.code_batch, self.redundancy, self.n_jobs)
-                # A batch is a small model of its own, so what was left to the defaults is sized for that.
-                chosen = {name: getattr(penalties, name) for name in self._given()}
-                each = replace(self._usual(len(images), self.code_batch), **chosen)
-                learned, iterations = batching.learn(store, targets, taught, each, solver, run)
-                pool.regions.unprojected = nn.Parameter(learned, requires_grad=False)
-            outcome = fit_on_codes([store], targets, held, penalties, solver, run)
-        self.network_ = outcome.network
-        self.fitted_ = self.Learned(
-            pixels=data.pixels,
-            provenance=self._provenance(run, len(images)),
-            curve=outcome.curve,
-            framing=framing,
-            shape=data.common_shape,
-            features=self.network_.head.in_features,
-            estimate=Estimate.of(labels[held.numpy()], outcome.right, bundle[held.numpy()], classes["classes"]),
-            transforms=to_record(course.transforms),
-            augment=to_record(course.augment),
-            parts=[spec.model_copy(update={"regions": pool.regions.weight.shape[1]})],
-            penalties=penalties,
-            objective=outcome.objective,
-            seen=remembered(data.duplicates.fingerprints),
-            iterations=iterations or outcome.iterations,
-            cv_results=results,
-            **classes,
-        )
+        given = {setting.name: getattr(self, setting.name) for setting in fields(RegionSettings)}
+        for name in "transforms", "augment":
+            given[name] = rotations(1) if given[name] is None else default_transforms(given[name])
+        settings = RegionSettings(**given)
+        with self.working():
+            data = LabelledImages.read(self.as_images(X, fitting=True), y, self.target_type, groups)
+            with self._training(checkpoints, data.statistics.digest, data.encoded, data.groups) as run:
+                trained, record = train_regions(data, settings, run)
+        self._keep(data, trained, run, settings.transforms, record)
         return self
-
-    @property
-    def transforms_(self) -> TransformSet:
-        return self.network_.pools[0].transforms
 
     @property
     def regions_(self) -> np.ndarray:
         """(code, region, row, column), in [0, 1]. After a join, those of the first dictionary."""
-        return self.network_.pools[0].regions.weight.detach().cpu().numpy()
+        return cast(PatchPool, self.network_.pools[0]).regions.weight.detach().cpu().numpy()
 
     @property
     def penalties_(self) -> Penalties:
         return self.fitted_.penalties
 
     @property
-    def cv_results_(self) -> list[Mapping[str, float]]:
+    def cv_results_(self) -> list[dict[str, float]]:
         """Each combination of penalties that was tried, with its mean accuracy."""
         return self.fitted_.cv_results
 

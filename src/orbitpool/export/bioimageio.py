@@ -11,9 +11,9 @@ import numpy as np
 
 from orbitpool.errors import InputError
 from orbitpool.estimators.segmenter import TIPoolSegmenter
-from orbitpool.export.onnx import OPSET, example_images, expected_output, input_size, takes_any_size, to_onnx
+from orbitpool.export.onnx import OPSET, example_images, expected_output, to_onnx
 from orbitpool.io.atomic import PathLike, replacing
-from orbitpool.training.torch_state import torch_defaults
+from orbitpool.runtime.torch_state import torch_defaults
 
 PAPER = {
     "text": "Laptev, Savinov, Buhmann and Pollefeys, TI-pooling, CVPR 2016",
@@ -29,12 +29,12 @@ def _npy(array: np.ndarray) -> bytes:
 @torch_defaults()
 def export_bioimageio(model: TIPoolSegmenter, path: PathLike) -> float:
     """Write a .zip with the ONNX weights; return how far onnxruntime's probabilities differ."""
-    if not isinstance(model, TIPoolSegmenter):
+    if not getattr(model, "dense", False):
         raise InputError("Only a segmenter can be packaged for bioimage.io. For a classifier use --format onnx.")
     weights, difference = to_onnx(model)
-    pool, free = model.network_.pool, takes_any_size(model)
+    pool, free = model.network_.pool, model.export_size_ is None
     smallest = -(-(2 * pool.halo + 1) // pool.stride) * pool.stride
-    size = (smallest, smallest) if free else input_size(model)
+    size = model.export_size_ or (smallest, smallest)
     example, classes = example_images(model, 1, *size), model.classes_.tolist()
     summary = f"A segmenter trained with orbitpool, pooled over {model.transforms_}."
     files = {

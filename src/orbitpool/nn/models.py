@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from orbitpool.nn.dense import WHOLE, DenseTIPool
-from orbitpool.transforms.dense import Margins
+from orbitpool.nn.dense import DenseTIPool
+from orbitpool.transforms.dense import WHOLE, Margins
 
 
-class PooledClassifier(nn.Module):
-    def __init__(self, pools: Sequence[nn.Module], features: int, classes: int) -> None:
+class PooledNetwork(nn.Module):
+    def __init__(self, pools: Sequence[nn.Module], features: int, outputs: int) -> None:
         super().__init__()
         self.pools = nn.ModuleList(pools)
-        self.head = nn.Linear(features, classes)
+        self.head = nn.Linear(features, outputs)
 
     @classmethod
-    def with_head(cls, pools: Sequence[nn.Module], weight: Tensor, bias: Tensor) -> "PooledClassifier":
+    def with_head(cls, pools: Sequence[nn.Module], weight: Tensor, bias: Tensor) -> "PooledNetwork":
         network = cls(pools, weight.shape[1], len(weight))
         network.head.load_state_dict({"weight": weight, "bias": bias})
         return network
@@ -28,12 +28,12 @@ class PooledClassifier(nn.Module):
         return self.head(self.features(images))
 
 
-class PooledSegmenter(nn.Module):
-    """The same at every pixel: standardised images → (batch, class, height, width) logits."""
+class DenseNetwork(nn.Module):
+    """The same at every pixel: standardised images → (batch, output, height, width)."""
 
-    def __init__(self, pool: DenseTIPool, features: int, classes: int) -> None:
+    def __init__(self, pool: DenseTIPool, features: int, outputs: int) -> None:
         super().__init__()
-        self.pool, self.head = pool, nn.Conv2d(features, classes, 1)
+        self.pool, self.head = pool, nn.Conv2d(features, outputs, 1)
 
     def forward(self, images: Tensor, margins: Margins = WHOLE) -> Tensor:
         return self.head(self.pool(images, margins))

@@ -1,17 +1,23 @@
 """Charts. An `X` is anything that the model's `predict` takes, and an `image` is one of them."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from numpy.typing import ArrayLike
 
-from orbitpool.estimators.evaluation import class_numbers, classifier_scores, reliability
-from orbitpool.estimators.invariance import copies_of
-from orbitpool.estimators.segmenter import TIPoolSegmenter
+from orbitpool.analysis.explanations import as_stored, one_image
+from orbitpool.analysis.invariance import copies_of
+from orbitpool.estimators.image_predictor import ImagePredictor
+from orbitpool.estimators.predictor import Predictor
+from orbitpool.io.images.sources import ImageInput
 from orbitpool.report.pictures import displayable
-from orbitpool.report.probes import as_stored, one_image
+from orbitpool.targets.base import Scores
+from orbitpool.targets.class_metrics import reliability
 from orbitpool.transforms import rotations
+from orbitpool.transforms.framing import middle_of
 from orbitpool.transforms.warps import central_disc
 
 BLUE, GREY, LABELLED_CLASSES = "#2563a8", "#8a929c", 30
@@ -23,14 +29,14 @@ def short(name: object, length: int = 26) -> str:
     return (text if len(text) <= length else text[: length - 1] + "…").replace("$", r"\$")
 
 
-def _chart(x: str, y: str) -> tuple[Figure, Any]:
+def _chart(x: str, y: str) -> tuple[Figure, Axes]:
     figure = Figure((4.4, 3.2), layout="constrained")
     axes = figure.add_subplot(xlabel=x, ylabel=y)
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 
-def plot_training(model: Any) -> Figure:
+def plot_training(model: Predictor) -> Figure:
     """The loss during training. With several trunks, one follows another."""
     figure, axes = _chart("progress of training", "loss")
     curve = model.fitted_.curve
@@ -42,11 +48,12 @@ def plot_training(model: Any) -> Figure:
     return figure
 
 
-def plot_calibration(model: Any, X: Any, y: Any, *, probabilities: np.ndarray | None = None) -> Figure:
+def plot_calibration(
+    model: ImagePredictor, X: ImageInput, y: ArrayLike, *, probabilities: np.ndarray | None = None
+) -> Figure:
     """Accuracy against confidence; a dot's area is its share of images. Pass `probabilities` if you have them."""
-    found = model.predict_proba(X) if probabilities is None else probabilities
-    bins = reliability(found, class_numbers(model, y))
-    counts, confidence, accuracy = bins[:, bins[0] > 0]
+    found = model.activations(X) if probabilities is None else probabilities
+    counts, confidence, accuracy = reliability(found, model.target_.encode(y))
     figure, axes = _chart("confidence", "accuracy")
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="calibrated")
     axes.scatter(confidence, accuracy, 12 + 250 * counts / counts.sum(), color=BLUE, clip_on=False, zorder=3)
@@ -55,19 +62,21 @@ def plot_calibration(model: Any, X: Any, y: Any, *, probabilities: np.ndarray | 
     return figure
 
 
-def plot_confusion(model: Any, X: Any, y: Any, *, probabilities: np.ndarray | None = None) -> Figure:
+def plot_confusion(model: Predictor, X: ImageInput, y: object, *, probabilities: np.ndarray | None = None) -> Figure:
     """Each true class's share of answers: of images for a classifier, of pixels for a segmenter."""
-    if isinstance(model, TIPoolSegmenter):
-        confusion = model.confusions(X, y).sum(0)
-    else:
-        found = model.predict_proba(X) if probabilities is None else probabilities
-        confusion = np.array(classifier_scores(found, class_numbers(model, y), model.classes_)["confusion"])
+    if probabilities is None:
+        return confusion_figure(model.measure(X, y))
+    return confusion_figure(cast(ImagePredictor, model).measure(X, y, activations=probabilities))
+
+
+def confusion_figure(scores: Scores) -> Figure:
+    confusion = np.array(scores["confusion"])
     shares, count = confusion / confusion.sum(1, keepdims=True).clip(min=1), len(confusion)
     figure = Figure((min(9, 3.5 + 0.35 * count),) * 2, layout="constrained")
     axes = figure.add_subplot(xlabel="predicted", ylabel="true")
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     if count <= LABELLED_CLASSES:
-        names = [short(name) for name in model.classes_.tolist()]
+        names = [short(name) for name in scores["classes"]]
         axes.set_xticks(range(count), names, rotation=90, fontsize=8)
         axes.set_yticks(range(count), names, fontsize=8)
         for row, column in zip(*confusion.nonzero(), strict=True):
@@ -76,37 +85,29 @@ def plot_confusion(model: Any, X: Any, y: Any, *, probabilities: np.ndarray | No
     return figure
 
 
-def plot_turning(model: Any, image: Any) -> Figure:
+def plot_turning(model: Predictor, image: object) -> Figure:
     """One image turned through a full circle, and the probability of the answer that it gets upright.
 
     For a segmenter: the mean probability, over a central disc, of the classes other than the background. If it has
     no background, that of the class which is likeliest there.
     """
     images = one_image(model, image)
-    segmenting, turns = isinstance(model, TIPoolSegmenter), rotations(24)
-    pixels = images.slices(0)[0] if segmenting else images[0]
-    if segmenting:
-        top, left = (max(0, (side - 192) // 2) for side in pixels.shape[:2])
-        pixels = pixels[top : top + 192, left : left + 192]
-    copies = copies_of(model, pixels, images.name(0), turns)
-    found = model._on_conformed().predict_proba(copies)
-    if segmenting:
-        discs = [central_disc(*p.shape[:2]).numpy() for p in found]
-        found = np.array([p[disc].mean(0) for p, disc in zip(found, discs, strict=True)])
-    if segmenting and model.background_ is not None:
-        curve, label = list(1 - found[:, model.background_]), "mean foreground\nprobability"
-    else:
-        best = found[0].argmax()
-        curve, label = list(found[:, best]), f"probability of\n{short(model.classes_[best], 22)}"
+    pixels = middle_of(images.slices(0)[0], 192, 192) if model.dense else images[0]
+    copies = copies_of(model, pixels, images.name(0), rotations(24))
+    found = model.conformed_activations(copies)
+    if model.dense:
+        found = [maps[central_disc(*maps.shape[:2]).numpy()].mean(0) for maps in found]
+    curve, label = model.target_.main_activation(np.array(found))
     figure = Figure((8, 3.0), layout="constrained")
     grid = figure.add_gridspec(2, 8, height_ratios=[1, 1.7])
     for column, copy in enumerate(copies[::3]):
         axes = figure.add_subplot(grid[0, column])
         axes.imshow(displayable(as_stored(model, copy), 160))
         axes.set_axis_off()
-    axes = figure.add_subplot(grid[1, :], xlabel="angle", xlim=(-22.5, 352), ylim=(0, 1.05))
+    axes = figure.add_subplot(grid[1, :], xlabel="angle", xlim=(-22.5, 352))
     axes.plot(np.arange(24) * 15, curve, color=BLUE, marker="o", markersize=4)
-    axes.set_ylabel(label, fontsize=8)
+    axes.set_ylim(min(0, 1.05 * curve.min()), 1.05 * max(1, curve.max()))
+    axes.set_ylabel("\n".join(short(line, 22) for line in label.splitlines()), fontsize=8)
     axes.set_xticks(range(0, 360, 45), [f"{angle}°" for angle in range(0, 360, 45)])
     axes.spines[["top", "right"]].set_visible(False)
     return figure

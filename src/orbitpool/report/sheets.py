@@ -1,56 +1,60 @@
 """Sheets of pictures. An `X` is anything that the model's `predict` takes, and an `image` is one of them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from torch import nn
 
+from orbitpool.analysis import explanations
 from orbitpool.errors import InputError
-from orbitpool.io.mask_sources import mask_source
-from orbitpool.io.masks import UNLABELLED
-from orbitpool.io.paired_labels import paired_labels
-from orbitpool.io.sources import Images
+from orbitpool.estimators.base import Estimator
+from orbitpool.estimators.image_predictor import ImageClassifier, ImagePredictor
+from orbitpool.estimators.segmenter import TIPoolSegmenter
+from orbitpool.io.images.sources import ImageInput, Images
+from orbitpool.io.masks.sources import mask_source
+from orbitpool.io.masks.style import UNLABELLED
 from orbitpool.nn import RegionPool
-from orbitpool.nn.patches import PatchEncoder
-from orbitpool.report import probes
+from orbitpool.nn.patches.encoder import PatchEncoder
 from orbitpool.report.pictures import displayable, mosaic
 from orbitpool.report.plots import short
 
 RIGHT, MISSED, INVENTED, SWAPPED = (255, 255, 255, 200), (0, 114, 178, 255), (213, 94, 0, 255), (204, 121, 167, 255)
+M = TypeVar("M", bound=nn.Module)
 
 
-def _sheet(rows: int, columns: int, inches: float = 1.3) -> tuple[Figure, Any]:
+def _sheet(rows: int, columns: int, inches: float = 1.3) -> tuple[Figure, np.ndarray]:
     figure = Figure((inches * columns, inches * rows + 0.3), layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": [], "frame_on": False})
     return figure, grid
 
 
-def _parts(model: Any, kind: type, what: str) -> list[Any]:
+def _parts(model: Estimator, kind: type[M], what: str) -> list[M]:
     if not (found := [part for part in model.network_.modules() if isinstance(part, kind)]):
         raise InputError(f"This model has no {what}.")
     return found
 
 
-def plot_canonical(model: Any, X: Any) -> Figure:
+def plot_canonical(model: ImagePredictor, X: ImageInput) -> Figure:
     """Images as given, and under the member of Φ at which the model recognises them best. Use a few of one class."""
-    images = probes.framed(model, model._images(X))
+    images = explanations.framed(model, model.as_images(X))
     figure, grid = _sheet(2, len(images))
-    rows = {"as given": list(images), "canonical": probes.canonical(model, images)}
+    rows = {"as given": list(images), "canonical": explanations.canonical(model, images)}
     for row, (label, shown) in zip(grid, rows.items(), strict=True):
         row[0].set_ylabel(label)
         for axes, image in zip(row, shown, strict=True):
-            axes.imshow(displayable(probes.unframed(model, image)))
+            axes.imshow(displayable(explanations.unframed(model, image)))
     return figure
 
 
-def plot_evidence(model: Any, X: Any) -> Figure:
+def plot_evidence(model: ImageClassifier, X: ImageInput) -> Figure:
     """Where hiding a part of each image weakens the model's answer (red) or strengthens it (blue)."""
-    images = probes.framed(model, model._images(X))
+    images = explanations.framed(model, model.as_images(X))
     figure, grid = _sheet(2, len(images), 1.9)
     for (plain, marked), image in zip(grid.T, images, strict=True):
-        (best, fall), picture = probes.evidence(model, image), displayable(probes.unframed(model, image))
+        (best, fall), picture = explanations.evidence(model, image), displayable(explanations.unframed(model, image))
         plain.set_title(short(model.classes_[best]), fontsize=8)
         plain.imshow(picture)
         marked.imshow(picture.mean(2), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 0, 1))
@@ -61,7 +65,7 @@ def plot_evidence(model: Any, X: Any) -> Figure:
     return figure
 
 
-def plot_dictionary(model: Any, *, count: int = 192) -> Figure:
+def plot_dictionary(model: Estimator, *, count: int = 192) -> Figure:
     """The first `count` centroids of a patch dictionary, as whitened patches."""
     encoder = _parts(model, PatchEncoder, "patch dictionary")[0]
     patches = encoder.centroids[:count].cpu().unflatten(1, (encoder.side, encoder.side, -1)).numpy()
@@ -74,7 +78,7 @@ def plot_dictionary(model: Any, *, count: int = 192) -> Figure:
     return figure
 
 
-def plot_regions(model: Any, *, codes: Sequence[int] | None = None) -> Figure:
+def plot_regions(model: Estimator, *, codes: Sequence[int] | None = None) -> Figure:
     """The pooling regions of some codes, or of a pretrained trunk's last channels; brighter is larger."""
     weight = _parts(model, RegionPool, "pooling regions")[-1].weight.detach().cpu().numpy()
     codes = list(range(min(16, len(weight))) if codes is None else codes)
@@ -87,14 +91,14 @@ def plot_regions(model: Any, *, codes: Sequence[int] | None = None) -> Figure:
     return figure
 
 
-def plot_overlay(model: Any, image: Any, mask: Any = None) -> Figure:
+def plot_overlay(model: TIPoolSegmenter, image: object, mask: object = None) -> Figure:
     """An image, a segmenter's mask over it and, given the true mask, the errors. Of a stack, the first slice.
 
     For the errors on an image that shows only background, pass the mask `[None]`.
     """
-    images = probes.one_image(model, image)
+    images = explanations.one_image(model, image)
     pixels = images.slices(0)[:1]
-    found, picture = model._stack(pixels, images.name(0), probabilities=False)[0], displayable(pixels[0], 768)
+    found, picture = model.stack_labels(pixels, images.name(0))[0], displayable(pixels[0], 768)
     figure, (row,) = _sheet(1, 2 if mask is None else 3, 3)
     tints = colormaps["tab10"]((np.arange(len(model.classes_)) + 1) % 10, alpha=0.55)
     background = model.background_
@@ -108,8 +112,7 @@ def plot_overlay(model: Any, image: Any, mask: Any = None) -> Figure:
     if mask is not None:
         listed = isinstance(mask, Images) or (isinstance(mask, list) and mask[0] is None)
         masks = mask_source(mask if listed else [mask], images)
-        style, flip = model.fitted_.masks, bool(model.flip_masks)
-        true = next(paired_labels(images, masks, style, background=background, flip=flip))[0]
+        true = next(model.target_.encode(images, masks, flip=bool(model.flip_masks)))[0]
         kind = np.select([(true == found) | (true == UNLABELLED), found == background, true == background], range(3), 3)
         colours = np.array([RIGHT, MISSED, INVENTED, SWAPPED], np.uint8)
         row[2].imshow(colours[kind], extent=(0, found.shape[1], found.shape[0], 0))

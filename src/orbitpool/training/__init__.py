@@ -1,1 +1,1 @@
-"""The training loop, and the recipes that feed it."""
+"""The training loop and its optimisers, and a pipeline for each kind of network."""

@@ -1,6 +1,6 @@
 """The one training loop."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,20 +9,19 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from orbitpool.training.devices import seeded
-from orbitpool.training.muon import Muon
-from orbitpool.training.progress import progress
-from orbitpool.training.run import Run, processes, rank
+from orbitpool.runtime.processes import processes, rank
+from orbitpool.runtime.progress import progress
+from orbitpool.runtime.run import Run
+from orbitpool.runtime.seeding import seeded
 
 CURVE_POINTS = 50
-MUON_SIDE = 256  # Orthogonalising a matrix whose shorter side is longer costs more than a step.
 
 
 @dataclass(frozen=True)
 class Stage:
     steps: int
     draw: Callable[[int], Sequence[Tensor]]
-    """The batch of a step: tensors with one row an example, which fellow processes share out."""
+    """The batch of a step: tensors with one row an example, which several processes share out."""
     loss: Callable[..., Tensor]
     """The mean loss of such a batch."""
 
@@ -36,26 +35,6 @@ class _Objective(nn.Module):
 
     def forward(self, loss: Callable[..., Tensor], *batch: Tensor) -> Tensor:
         return loss(*batch)
-
-
-def adam(*groups: tuple[Iterable[Tensor], float], decay: float = 0.01) -> list[Optimizer]:
-    """AdamW over (parameters, rate) groups; only matrices decay."""
-    split = []
-    for parameters, rate in groups:
-        learning = [parameter for parameter in parameters if parameter.requires_grad]
-        for matrices in True, False:
-            if chosen := [parameter for parameter in learning if (parameter.ndim > 1) == matrices]:
-                split.append({"params": chosen, "lr": rate, "weight_decay": decay * matrices})
-    return [torch.optim.AdamW(split, betas=(0.9, 0.99), fused=True)]
-
-
-def muon_and_adam(trunk: nn.Module, head: nn.Module, *, rate: float, decay: float) -> list[Optimizer]:
-    """For training from scratch: Muon for the trunk's matrices, Adam for the rest."""
-    matrices = [p for p in trunk.parameters() if p.ndim > 1]
-    small = [p for p in matrices if min(p.flatten(1).shape) <= MUON_SIDE]
-    large = [p for p in matrices if min(p.flatten(1).shape) > MUON_SIDE]
-    rest = [*(p for p in trunk.parameters() if p.ndim <= 1), *head.parameters()]
-    return [Muon(small, lr=rate, weight_decay=decay), *adam((rest, rate / 4), (large, rate / 20))]
 
 
 def shuffled(rows: Tensor, steps: int, size: int) -> Tensor:
@@ -76,7 +55,7 @@ def train(
     if world > 1:
         objective = DistributedDataParallel(objective, find_unused_parameters=True)
     groups = [group for optimiser in optimisers for group in optimiser.param_groups]
-    with progress(title, len(steps) - done, show=run.verbose) as advance, seeded(run.seed, run.device) as reseed:
+    with progress(title, len(steps) - done) as advance, seeded(run.seed, run.device) as reseed:
         for index, (stage, step) in enumerate(steps[done:], done):
             reseed(hash((run.seed, run.phase, index)) % 2**32)
             for group, rate in zip(groups, rates, strict=True):

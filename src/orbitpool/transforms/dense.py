@@ -28,6 +28,9 @@ class Margins(NamedTuple):
         return Margins(top, left, bottom, right)
 
 
+WHOLE = Margins()  # Those of an image that is not a tile.
+
+
 def _read(source: Tensor, height: int, width: int, factor: complex, offset: complex) -> Tensor:
     """A height × width image whose pixel at z = x + iy from its centre is the source's at factor·z + offset."""
     x, y = positions(height, width, torch.promote_types(source.dtype, torch.float32), source.device)

@@ -45,3 +45,9 @@ def rescale(images: Tensor, size: int | tuple[int, int], scale: float, fill: Fil
     edge = border(images)
     background = torch.topk(edge, edge.shape[-1] // 2).values[..., -1, None, None]
     return rows @ ((images - background) @ columns.T) + background
+
+
+def middle_of(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """The middle of (height, width, channel), cut to at most this size."""
+    top, left = (max(0, (side - most) // 2) for side, most in zip(image.shape, (height, width), strict=False))
+    return image[top : top + height, left : left + width]

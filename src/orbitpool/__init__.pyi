@@ -1,0 +1,36 @@
+from . import backbones as backbones
+from . import nn as nn
+from . import report as report
+from . import targets as targets
+from .analysis.cross_validation import cross_validate as cross_validate
+from .analysis.evaluation import evaluate as evaluate
+from .analysis.invariance import invariance_error as invariance_error
+from .backbones import register_backbone as register_backbone
+from .errors import InputError as InputError
+from .estimators.classifier import TIPoolClassifier as TIPoolClassifier
+from .estimators.loading import load as load
+from .estimators.patch_codes import PatchCodes as PatchCodes
+from .estimators.predictor import Predictor as Predictor
+from .estimators.regions import RegionPoolClassifier as RegionPoolClassifier
+from .estimators.segmenter import TIPoolSegmenter as TIPoolSegmenter
+from .estimators.ti_pool import TIPoolEstimator as TIPoolEstimator
+from .estimators.transfer import transfer_regions as transfer_regions
+from .export.bioimageio import export_bioimageio as export_bioimageio
+from .export.onnx import export_onnx as export_onnx
+from .inference.masks import segment_to_folder as segment_to_folder
+from .inference.tables import embed_to_csv as embed_to_csv
+from .inference.tables import predict_to_csv as predict_to_csv
+from .io.datasets.reading import read_dataset as read_dataset
+from .io.images.reading import read_image as read_image
+from .io.masks.pairs import pair_masks as pair_masks
+from .runtime.progress import Cancelled as Cancelled
+from .runtime.progress import Progress as Progress
+from .runtime.progress import reporting as reporting
+from .transforms import TransformSet as TransformSet
+from .transforms import custom as custom
+from .transforms import flips as flips
+from .transforms import rotations as rotations
+from .transforms import scales as scales
+from .transforms import shifts as shifts
+
+__version__: str

@@ -1,0 +1,121 @@
+"""Find images that are copies of each other, though compressed, resized, brightened, mirrored or turned.
+
+An image's nearest neighbours are its copies if they are close, and also much closer than the neighbours that
+follow, seen from both images of a pair. That keeps apart images that merely look alike, such as photographs of one
+machine part.
+The constants were sized on plankton, satellite tiles, radio galaxies, textures and digits.
+"""
+
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from orbitpool.data.ring_spectra import aligned_distances, ring_spectra, thumbnails
+
+NEIGHBOURS = 40
+CLOSE = 0.7  # A correlation of 0.75. Unrelated images are up to 1.4 apart.
+GAP, CANDIDATE_GAP = 1.5, 1.2  # Ratios of one neighbour's distance to that of the one before.
+ROUNDING = 0.01  # Distances under this count as equal: rounding the pixels to 8 bits can cause them.
+MOST_OF_A_CLASS = 1 / 3  # More similar images than this are how the class looks, and not copies.
+MOST_OF_A_SMALL_CLASS = 4  # So many may be copies if they are no more than half of the class.
+LEAF, TREES = 1024, 4
+
+
+def fingerprint(image: np.ndarray) -> int:
+    """A number that is the same for (height, width, channel) under every quarter turn and flip."""
+    bits = image.view(f"u{image.itemsize}") if image.itemsize <= 8 else image
+    profiles = []
+    for axis in 0, 1:
+        sums = bits.sum(axis, dtype=np.uint64)
+        profiles.append(min(sums.tobytes(), sums[::-1].tobytes()))
+    return int.from_bytes(hashlib.blake2b(b"".join(sorted(profiles)), digest_size=7).digest())
+
+
+def _leaves(points: Tensor, rows: Tensor, random: np.random.Generator) -> Iterator[Tensor]:
+    """The leaves of a random projection tree: the rows are halved along random directions until they are few."""
+    if len(rows) <= LEAF:
+        yield rows
+        return
+    direction = torch.from_numpy(random.standard_normal(points.shape[1], np.float32))
+    for half in rows[(points[rows] @ direction).argsort()].chunk(2):
+        yield from _leaves(points, half, random)
+
+
+def _nearest(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Distances and indices, (point, count), of each point's nearest others. Beyond one leaf it is approximate."""
+    distances = torch.full((len(points), count), torch.inf)
+    indices, random = torch.full((len(points), count), -1), np.random.default_rng(0)
+    for _ in range(1 if len(points) <= LEAF else TREES):
+        for rows in _leaves(points, torch.arange(len(points)), random):
+            found = torch.cdist(points[rows], points[rows]).fill_diagonal_(torch.inf).topk(count, largest=False)
+            merged, order = torch.cat([indices[rows], rows[found.indices]], dim=1).sort()
+            lengths = torch.cat([distances[rows], found.values], dim=1).gather(1, order)
+            lengths[:, 1:][merged[:, 1:] == merged[:, :-1]] = torch.inf  # Found by an earlier tree too.
+            distances[rows], best = lengths.topk(count, largest=False)
+            indices[rows] = merged.gather(1, best)
+    return distances, indices
+
+
+def _before_gap(distances: Tensor, gap: float, most: Tensor) -> Tensor:
+    """For rows of rising distances, how many close ones precede the last gap; fewer than `most`."""
+    distances, counts = distances.clamp(min=ROUNDING), torch.arange(1, distances.shape[1])
+    gaps = (distances[:, 1:] > gap * distances[:, :-1]) & (distances[:, :-1] < CLOSE) & (counts < most[:, None])
+    return (gaps * counts).amax(1)
+
+
+def _copies(view: np.ndarray, most: Tensor) -> Iterator[Tensor]:
+    """(2, pair): images that are copies, by their ring spectra. No image has `most` copies or more."""
+    spectra = torch.view_as_complex(torch.from_numpy(view).float())
+    spectra /= torch.linalg.vector_norm(spectra, dim=(1, 2), keepdim=True).clamp(min=0.5)  # Undo float16's error.
+    distances, neighbours = _nearest(spectra.abs().flatten(1), min(NEIGHBOURS, len(view) - 1))
+    # Magnitudes don't depend on the angle. Only where they show a gap is every angle tried, to confirm it.
+    candidates = _before_gap(distances, CANDIDATE_GAP, most)
+    for rows in candidates.nonzero()[:, 0].split(256):
+        aligned, order = aligned_distances(spectra[rows, None], spectra[neighbours[rows]]).sort()
+        confirmed = _before_gap(aligned, GAP, candidates[rows] + 1)
+        row, place = (torch.arange(order.shape[1]) < confirmed[:, None]).nonzero().T
+        yield torch.stack([rows[row], neighbours[rows[row], order[row, place]]])
+
+
+def components(pairs: np.ndarray, count: int) -> np.ndarray:
+    """Number `count` things so that those linked by (2, pair) share a number."""
+    return connected_components(coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (count, count)), directed=False)[1]
+
+
+class DuplicateFinder:
+    """Keeps about a kilobyte of each image that is added."""
+
+    def __init__(self) -> None:
+        self.fingerprints: list[int] = []
+        self._spectra: list[np.ndarray] = []
+        self._waiting: list[np.ndarray] = []
+
+    def add(self, image: np.ndarray) -> None:
+        self.fingerprints.append(fingerprint(image))
+        if len(self._waiting) == LEAF:
+            self._spectra.append(ring_spectra(np.array(self._waiting)))
+            self._waiting.clear()
+        self._waiting.append(thumbnails(image))
+
+    def originals(self, labels: np.ndarray) -> np.ndarray:
+        """A number for each image, which its copies share. `labels` are the images' class numbers."""
+        _, first, exact = np.unique(self.fingerprints, return_index=True, return_inverse=True)
+        if len(first) < 3:
+            return exact
+        spectra = np.concatenate([*self._spectra, ring_spectra(np.array(self._waiting))])[first]
+        class_sizes = np.bincount(labels[first])[labels[first]]
+        most = np.maximum(MOST_OF_A_CLASS * class_sizes, np.minimum(class_sizes / 2, MOST_OF_A_SMALL_CLASS))
+        views = [0] if np.array_equal(spectra[:, 0], spectra[:, 1]) else [0, 1]
+        pairs = [pair for view in views for pair in _copies(spectra[:, view], torch.from_numpy(most).floor())]
+        links = torch.cat(pairs, dim=1).numpy()
+        mutual = np.isin(links[0] * len(first) + links[1], links[1] * len(first) + links[0])
+        near = components(links[:, mutual], len(first))
+        # Links between look-alikes can chain through much of a class, which would leave little to hold out.
+        _, share, sizes = np.unique(near * len(labels) + labels[first], return_inverse=True, return_counts=True)
+        chained = np.isin(near, near[sizes[share] > np.maximum(most, 1)])
+        return np.where(chained, len(first) + np.arange(len(first)), near)[exact]

@@ -1,0 +1,100 @@
+"""From images as read to the tensors that a network takes."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import BaseModel, Field
+from torch import Tensor
+
+from orbitpool.errors import InputError
+from orbitpool.io.images.pixels import PixelFormat
+from orbitpool.io.images.sources import Images
+from orbitpool.io.spill import large_array
+from orbitpool.runtime.devices import moved_if_small
+from orbitpool.transforms.framing import rescale
+from orbitpool.transforms.warps import Fill
+
+MAX_FRAME = 8192
+Side = Annotated[int, Field(gt=0, le=MAX_FRAME)]
+BATCH_VALUES = 2**19
+HALF_LIMIT = 6e4  # Within what float16 holds.
+TRAINING_BYTES = 2**30  # Framed training images beyond this go to a temporary file.
+
+
+class Scaling(BaseModel, frozen=True):
+    """Standardises each channel of (batch, channel, height, width) raw values."""
+
+    mean: list[float]
+    deviation: list[float]
+
+    def __call__(self, images: Tensor) -> Tensor:
+        mean, deviation = images.new_tensor([self.mean, self.deviation])[..., None, None]
+        return (images - mean) / deviation
+
+
+class Framing(Scaling, frozen=True):
+    """How raw images become a network's input: standardised, then whole inside a square."""
+
+    size: Side
+    span: Side
+    """What an image's longer side is scaled to."""
+    fill: Fill
+    oblong: tuple[Side, Side] | None = None
+    """A frame to use in place of the square."""
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """(batch, channel, height, width) → (batch, channel, size, size)."""
+        height, width = self.oblong or (self.span, self.span)
+        scale = min(height / images.shape[-2], width / images.shape[-1])
+        return rescale(super().__call__(images), self.oblong or self.size, scale, self.fill)
+
+
+def raw_batches(
+    images: Images, pixels: PixelFormat, indices: Iterable[int] | None = None, failed: dict[int, str] | None = None
+) -> Iterator[Tensor]:
+    """Batches of raw values, (batch, channel, height, width), of neighbours that have one size.
+
+    Given `failed`, an unusable image is noted there and skipped.
+    """
+
+    def conformed() -> Iterator[np.ndarray]:
+        for index in range(len(images)) if indices is None else indices:
+            try:
+                yield pixels.conform(images[index], images.name(index))
+            except InputError as error:
+                if failed is None:
+                    raise
+                failed[index] = str(error)
+
+    arrays = conformed()
+    for shape, alike in groupby(arrays, key=np.shape):
+        while batch := list(islice(alike, max(1, BATCH_VALUES // math.prod(shape)))):
+            planes = np.empty((len(batch), shape[2], *shape[:2]), np.float32)  # Arithmetic on whole planes vectorises.
+            np.stack(batch, out=planes.transpose(0, 2, 3, 1))
+            yield torch.from_numpy(planes)
+
+
+def framed_images(images: Images, pixels: PixelFormat, framing: Framing) -> Tensor:
+    """All the training images as the network takes them, in float16."""
+    shape = len(images), pixels.channels, framing.size, framing.size
+    result, done = torch.from_numpy(large_array(shape, np.float16, memory=TRAINING_BYTES)), 0
+    for batch in raw_batches(images, pixels):
+        result[done : done + len(batch)] = framing(batch).clamp(-HALF_LIMIT, HALF_LIMIT)
+        done += len(batch)
+    return result
+
+
+def standardised_images(
+    images: Images, pixels: PixelFormat, scaling: Scaling, shapes: np.ndarray, device: torch.device
+) -> list[Tensor]:
+    """Each image at its own size, (channel, height, width)."""
+    sizes = (shapes.prod(1) * pixels.channels).tolist()
+    stored = moved_if_small(torch.from_numpy(large_array((sum(sizes),), np.float16, memory=TRAINING_BYTES)), device)
+    results = [part.view(-1, *shape) for part, shape in zip(stored.split(sizes), shapes.tolist(), strict=True)]
+    for result, raw in zip(results, chain.from_iterable(raw_batches(images, pixels)), strict=True):
+        result.copy_(scaling(raw).clamp(-HALF_LIMIT, HALF_LIMIT))
+    return results

@@ -1,0 +1,1 @@
+"""Long jobs that write the predictions for many files."""

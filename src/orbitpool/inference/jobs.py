@@ -1,0 +1,136 @@
+"""Long jobs over many images: shared between processes, resumable, and not stopped by one bad file."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orbitpool.errors import InputError
+from orbitpool.estimators.base import Estimator
+from orbitpool.io.digests import digest_of, digest_of_files
+from orbitpool.io.images.reading import files_of
+from orbitpool.io.images.sources import Images
+from orbitpool.io.journal import Entry, Journal, Record, journal_files, records
+from orbitpool.io.outputs import locked, work_path
+from orbitpool.runtime.processes import gathered, own_share, rank, wait_for_all
+from orbitpool.runtime.progress import progress
+
+Rows = list[list[Any]]
+
+
+def input_files(images: Images) -> Iterator[Path]:
+    """Every file that the images are read from."""
+    return (file for index in range(len(images)) for file in images.files(index))
+
+
+def file_digests(paths: Sequence[Path]) -> dict[str, str]:
+    return {str(path.resolve()): digest_of_files([path]) for path in paths}
+
+
+def written_files(journals: Sequence[Path]) -> set[Path]:
+    """The outputs that these journals' runs wrote, or had begun to write, and that nobody has changed since."""
+    found = set()
+    for journal in journals:
+        latest = {name: digest for _, record in records(journal) for name, digest in record["files"].items()}
+        found |= {Path(name) for name, digest in latest.items() if digest in (None, digest_of_files([name]))}
+    return found
+
+
+@dataclass
+class Job:
+    """Work on the images in pieces. A piece of an earlier attempt is kept if nothing about it has changed:
+    the model, the options, the images' names and contents, and the files that it wrote.
+    """
+
+    model: Estimator
+    images: Images
+    output: Path
+    """The file or folder that the user named."""
+    anchor: Path
+    """The lock and the journals are kept beside this path."""
+    options: Sequence[object]
+    piece_size: int
+    work: Callable[[range, dict[int, str]], Rows]
+    """Gives the rows of these images, and notes in the dictionary why any of them failed."""
+    outputs_of: Callable[[range], list[Path]] = lambda indices: []
+    """The files that `work` writes for these images."""
+
+    @cached_property
+    def _prefix(self) -> Path:
+        return gathered([work_path(self.anchor, "journal")])[0]  # For a pipe, each process would choose its own.
+
+    @cached_property
+    def _identity(self) -> str:
+        return digest_of([self.model.digest(), *self.options])[:16]
+
+    @contextmanager
+    def running(
+        self, check: Callable[[set[Path]], None], *, resume: bool
+    ) -> Iterator[tuple[Iterator[list[Any]], list[str]] | None]:
+        """Do the work, then yield all rows in order and the failures' messages; None in all but the first process.
+
+        `check` may refuse the outputs, given those that an earlier attempt wrote. With `resume`, the journals of
+        another model or other options are an error. The journals are deleted once the block has succeeded.
+        """
+        with nullcontext() if rank() else locked(work_path(self.anchor, "lock"), self.output):
+            earlier = journal_files(self._prefix, self._identity)
+            if not rank():
+                if resume and not earlier and journal_files(self._prefix):
+                    raise InputError(
+                        f"The interrupted run on {self.output} had another model or other options. "
+                        "Repeat its command, or start again without --resume."
+                    )
+                check(written_files(earlier))
+            wait_for_all()
+            pieces = gathered(self._own_pieces(earlier))
+            if rank():
+                yield None
+                return
+            rows = (row for entry, _ in pieces for row in entry.read()["rows"])
+            yield rows, [message for _, messages in pieces for message in messages]
+            for path in journal_files(self._prefix):
+                path.unlink()
+
+    def _own_pieces(self, earlier: list[Path]) -> list[tuple[Entry, list[str]]]:
+        """Where each piece of this process is recorded, with the messages of its failures."""
+        finished = {
+            (record["inputs"], digest_of(record["files"])): entry
+            for path in earlier
+            for entry, record in records(path)
+            if not record["failed"]  # The cause, such as a drive that was away, may have passed.
+        }
+        journal, pieces = Journal(self._prefix, self._identity), []
+        own, origins = own_share(len(self.images)), self.images.origins()
+        contents = lru_cache(maxsize=1)(self._contents)  # The slices of a stack share one file.
+        with self.model.working(), progress("Predicting", len(own)) as advance:
+            for start in own[:: self.piece_size]:
+                indices = range(start, min(start + self.piece_size, own.stop))
+                inputs = digest_of([(self.images.name(index), contents(origins[index])) for index in indices])
+                outputs, failed = self.outputs_of(indices), dict[int, str]()
+                entry = finished.get((inputs, digest_of(file_digests(outputs)))) if finished else None
+                if entry is None:
+                    entry = self._do_piece(journal, indices, inputs, outputs, failed)
+                pieces.append((entry, list(failed.values())))
+                advance(len(indices))
+        return pieces
+
+    def _do_piece(
+        self, journal: Journal, indices: range, inputs: str, outputs: list[Path], failed: dict[int, str]
+    ) -> Entry:
+        record: Record = {"inputs": inputs, "failed": True, "files": {str(path.resolve()): None for path in outputs}}
+        if outputs:  # If the run is killed while it writes these, the next one must know that they are its own.
+            journal.add(record)
+        rows = self.work(indices, failed)
+        return journal.add(record | {"failed": bool(failed), "files": file_digests(outputs), "rows": rows})
+
+    def _contents(self, number: int) -> str:
+        item = self.images.items[number]
+        if isinstance(item, str | os.PathLike):
+            return digest_of_files(files_of(item))
+        palette = item.getpalette() if hasattr(item, "getpalette") else None
+        return digest_of(palette, {"pixels": np.asarray(item)})

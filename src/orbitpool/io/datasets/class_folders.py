@@ -1,0 +1,108 @@
+"""Data sets with a folder for each class."""
+
+import re
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from orbitpool.errors import InputError
+from orbitpool.io.datasets import divisions
+from orbitpool.io.datasets.class_links import (
+    drop_second_links,
+    refuse_links_between_classes,
+    refuse_links_to_other_parts,
+)
+from orbitpool.io.datasets.folders import checked_images, describe_files, examples
+from orbitpool.io.datasets.labels import Labelled, one_spelling, tidy
+from orbitpool.io.datasets.levels import find_class_level, find_group_level
+from orbitpool.io.datasets.listing import Listing, Names
+from orbitpool.io.datasets.starts import Start
+
+
+class Place(NamedTuple):
+    names: Names  # The way to a folder, without any `train` or `test` folder on it.
+    part: str | None
+
+
+def _places(listing: Listing, root: Path) -> dict[Names, Place]:
+    part_folders = cache(divisions.part_folders)
+    places: dict[Names, Place] = {(): Place((), None)}
+    for names in list(listing.images)[1:]:
+        place, part = places[names[:-1]]
+        folder, own = root.joinpath(*names), None
+        if len(names) > 1 and divisions.part_mentioned(names[-1]):
+            own = part_folders(folder.parent).get(folder)
+            if listing.images[names[:-1]] and not own:  # `cat/test`, beside the other images of cats.
+                own = divisions.part_named(names[-1])
+        places[names] = Place(place, own) if own else Place((*place, names[-1]), part)
+    return places
+
+
+def _refuse_empty_classes(listing: Listing, root: Path, empty: set[str], level: int) -> None:
+    for names in listing.images:
+        if len(names) == level + 1 and names[level] in empty:
+            folder = root.joinpath(*names)
+            kinds = describe_files([path for path in listing.skipped if Path(path).is_relative_to(folder)], folder)
+            others = f", only {kinds}" if kinds else ""
+            raise InputError(f"The class folder {folder} holds no images{others}. Add some, or remove it.")
+
+
+def _class_names(root: Path, folders: list[str], level: int) -> dict[str, str]:
+    if garbled := [name for name in folders if re.search("[\udc80-\udcff]", name)]:
+        raise InputError(f"The name of the class folder {garbled[0]!r} in {root} is not UTF-8 text. Rename it.")
+    if level == 0:  # Folders side by side are different classes, however alike their names.
+        return {name: tidy(name, spaces=False) for name in folders}
+    return dict(zip(folders, one_spelling([tidy(name) for name in folders], root), strict=True))
+
+
+def _folders_of_part(root: Path, filled: dict[Names, Place], split: str) -> list[Names]:
+    """Where classes are divided inside, as in `cat/train` and `cat/test`, the folders of one part; otherwise all."""
+    parts = {place.part for place in filled.values()}
+    if parts <= {None, "unlabelled"}:
+        return list(filled)
+    wanted = divisions.wanted_part(split, parts)
+    if not (chosen := [names for names, place in filled.items() if (place.part or "train") == wanted]):
+        raise InputError(f"{root} has no '{split}' folder in any class. Give the folder of another data set.")
+    if split == "train" and "train" not in parts:  # The user may not have meant these as a division.
+        left_out = ["/".join(names) for names, place in filled.items() if place.part]
+        warnings.warn(f"Left out of training, by their names: {examples(left_out)} in {root}.", stacklevel=2)
+    return chosen
+
+
+def read_class_folders(start: Start, split: str, class_level: int | None) -> Labelled:
+    root = start.folder
+    listing = Listing("" if root == Path() else root, without=start.without)
+    images = set(checked_images(listing))
+    places = _places(listing, root)
+    filled = {names: places[names] for names, paths in listing.images.items() if paths}
+    if set(filled) == {()}:
+        raise InputError(f"{root} needs one folder of images for each class, or give a table of files and labels.")
+    occupied = {place for place, _ in filled.values() if place}
+    level = find_class_level(root, occupied) if class_level is None else class_level - 1
+    if stray := [listing.images[names][0] for names, (place, _) in filled.items() if len(place) <= level]:
+        advice = " If the classes are further out, say where with --class-level." if level else ""
+        raise InputError(f"{stray[0]} is in no class folder. Move it into one, or out of {root}.{advice}")
+    refuse_links_between_classes(listing, root, level)
+    if split == "train":
+        refuse_links_to_other_parts(listing, start)
+
+    # Whatever lies in a `test` folder is test data, however it is divided inside.
+    chosen = list(filled) if start.part_folder and split != "train" else _folders_of_part(root, filled, split)
+    classes = _class_names(root, [filled[names].names[level] for names in chosen], level)
+    if split == "train":
+        every_class = {place[level] for place, _ in places.values() if len(place) > level}
+        _refuse_empty_classes(listing, root, every_class - set(classes), level)
+
+    place_of = {path: filled[names].names for names in chosen for path in listing.images[names] if path in images}
+    labels = {path: classes[place[level]] for path, place in place_of.items()}
+    drop_second_links(listing, labels)
+    if (group_level := find_group_level(occupied, level)) is None:
+        return Labelled(list(labels), list(labels.values()))
+    parts = {names: place.part or "train" for names, place in filled.items()}
+    training, test = (
+        [place[group_level] for names, (place, _) in filled.items() if parts[names] == part]
+        for part in ("train", divisions.wanted_part("test", set(parts.values())))
+    )
+    groups = [place_of[path][group_level] for path in labels]
+    return Labelled(list(labels), list(labels.values()), groups, set(training) & set(test))

@@ -1,0 +1,1 @@
+"""Label tables: their encodings, columns, files, groups and splits."""

@@ -1,0 +1,1 @@
+"""Pairing, understanding and writing masks."""

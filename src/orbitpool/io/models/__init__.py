@@ -1,0 +1,1 @@
+"""The model file: its header, checksum and migrations."""

@@ -1,0 +1,1 @@
+"""Patch codes, and their pooling under regions and Φ."""

@@ -1,0 +1,1 @@
+"""The networks that compute features from one copy of an image."""

@@ -1,0 +1,111 @@
+"""A timm model as a trunk: several of its layers, each pooled over space."""
+
+import inspect
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from orbitpool.errors import InputError, first_line
+from orbitpool.nn.regions import RegionPool
+from orbitpool.nn.trunks.faster_layers import use_faster_layers
+from orbitpool.nn.trunks.timm_models import create_model
+from orbitpool.transforms.framing import rescale
+
+Regions = Literal["rings", "average", "learned"]
+LAYERS = 4  # Middle layers suit images unlike photographs far better than the last one alone.
+MOST_TRIPLETS = 4
+
+
+def _grid(side: int) -> int:
+    """The regions' side: at most 8, and if possible one that whole cells of the map add up to."""
+    return next((grid for grid in range(8, 3, -1) if side % grid == 0), min(side, 8))
+
+
+class PretrainedTrunk(nn.Module):
+    """Square, standardised images of any size → one vector.
+
+    Parameters
+    ----------
+    size, zoom
+        The image is magnified by `zoom` about its centre and brought to `size` pixels.
+    frozen
+        A frozen model can't learn to tell many channels apart, so it sees them three at a time.
+    stages
+        Use only the model's first so many stages.
+    regions
+        `"average"` is each channel's mean. `"rings"` is its mean in the centre and outside it, and its
+        maximum. `"learned"` starts from those rings.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        channels: int,
+        size: int,
+        *,
+        zoom: float = 1,
+        frozen: bool = False,
+        stages: int | None = None,
+        regions: Regions = "rings",
+        download: bool = True,
+    ) -> None:
+        super().__init__()
+        self.triplets = channels in (1, 3) or (frozen and channels <= 3 * MOST_TRIPLETS)
+        self.model, self.size = create_model(name, size, 3 if self.triplets else channels, download)
+        self.working_pixels = self.size**2 * (-(-channels // 3) if self.triplets else 1)
+        self.zoom, self.options = zoom, dict[str, Any]()
+        if hasattr(self.model, "forward_intermediates"):
+            count = len(self.model.feature_info[:stages])
+            step = max(1, count // LAYERS)
+            self.options = {"indices": list(range(count - 1, -1, -step))[:LAYERS][::-1], "intermediates_only": True}
+            if "return_prefix_tokens" in inspect.signature(self.model.forward_intermediates).parameters:
+                self.options |= {
+                    "norm": True,
+                    "return_prefix_tokens": bool(getattr(self.model, "num_prefix_tokens", 0)),
+                }
+            if stages:
+                self.options["stop_early"] = True
+                self.model.prune_intermediate_layers(self.options["indices"])
+        use_faster_layers(self.model)
+        self.model.to(memory_format=torch.channels_last).eval().requires_grad_(not frozen)
+        try:
+            with torch.no_grad():
+                maps = self._outputs(torch.zeros(1, channels, self.size, self.size))[0]
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(
+                f"{name} can't run on images of {self.size} pixels ({first_line(error)}). Change --image-size."
+            ) from error
+        self.pools = nn.ModuleList(
+            RegionPool(m.shape[1], _grid(m.shape[2]), 2, "rings") for m in maps if regions != "average"
+        )
+        self.pools.requires_grad_(regions == "learned")
+        self.frozen = frozen
+
+    def train(self, mode: bool = True) -> "PretrainedTrunk":
+        super().train(mode).model.train(mode and not self.frozen)
+        return self
+
+    def _outputs(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Feature maps, and vectors (class tokens, or the output of a model that shows no layers)."""
+        channels = images.shape[1]
+        if self.triplets and channels != 3:
+            images = images[:, [k % channels for k in range(-(-channels // 3) * 3)]].reshape(-1, 3, *images.shape[2:])
+        images = images.contiguous(memory_format=torch.channels_last)
+        if not self.options:
+            return [], [self.model(images)]
+        layers = self.model.forward_intermediates(images, **self.options)
+        if self.options.get("return_prefix_tokens"):
+            return [maps for maps, _ in layers], [tokens[:, 0] for _, tokens in layers]
+        return layers, []
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps, vectors = self._outputs(rescale(images, self.size, self.size * self.zoom / images.shape[-1], "reflect"))
+        for layer, pool in zip(maps, self.pools, strict=False):
+            grid = _grid(layer.shape[-1])
+            coarse = F.avg_pool2d(layer, layer.shape[-1] // grid) if layer.shape[-1] % grid == 0 else layer
+            vectors += [pool(coarse) / coarse.shape[-1] ** 2, F.max_pool2d(layer, layer.shape[2:]).flatten(1)]
+        if not self.pools:
+            vectors += [layer.mean((2, 3)) for layer in maps]
+        return torch.cat(vectors, dim=1).reshape(images.shape[0], -1)

@@ -1,0 +1,108 @@
+"""The part of the report that depends on the target. A target with nothing registered here gets the plain page."""
+
+import os
+from collections.abc import Callable
+from functools import singledispatch
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orbitpool.analysis.neighbours import mislabelled
+from orbitpool.estimators.image_predictor import ImageClassifier
+from orbitpool.estimators.predictor import Predictor
+from orbitpool.estimators.segmenter import TIPoolSegmenter
+from orbitpool.io.images.sources import Images
+from orbitpool.io.masks.sources import mask_source
+from orbitpool.nn import RegionPool
+from orbitpool.nn.patches.pool import has_patches
+from orbitpool.report import plots, sheets
+from orbitpool.report.pictures import displayable
+from orbitpool.targets.base import Scores, Target
+from orbitpool.targets.classes import Classes
+from orbitpool.targets.masks import PixelClasses, foreground_dice
+from orbitpool.training.labelled import check_one_label_each
+
+SHOWN = 24  # Pictures in a gallery, however many images there are: this bounds the page's size.
+
+
+class Findings(NamedTuple):
+    scores: Scores
+    typical: Images
+    """The one image that is shown turning."""
+    template: str = "page.html"
+    """The page, or a template that extends it."""
+    draw: Callable[[], dict[str, object]] = dict
+    """Makes what that template adds."""
+
+
+def _naming(images: Images) -> Callable[[int], str]:
+    """Names from the folder that all the images share: the rest of a path is noise, and private."""
+    names = [images.name(index) for index in range(len(images))]
+    shared = os.path.commonprefix(names)  # noqa: RUF071
+    start = max(shared.rfind("/"), shared.rfind("\\")) + 1
+    return lambda index: names[index][start:]
+
+
+@singledispatch
+def findings(target: Target, model: Predictor, images: Images, y: object) -> Findings:
+    return Findings(model.measure(images, y), images.part([len(images) // 2]))
+
+
+@findings.register(Classes)
+def _class_findings(target: Classes, model: ImageClassifier, images: Images, y: ArrayLike) -> Findings:
+    true, names, file_name = target.encode(y), target.names, _naming(images)
+    check_one_label_each(images, len(true))
+    features = model.features(images)
+    probabilities = model.activations_of_features(features)
+    answers, surest = probabilities.argmax(1), np.argsort(-probabilities.max(1), kind="stable")
+    wrong, right = (surest[(answers == true)[surest] == correct] for correct in (False, True))
+    examples = right if len(right) else surest
+
+    def card(index: int, verdict: str) -> dict[str, object]:
+        lines = f"labelled {names[true[index]]}", verdict
+        return {"picture": displayable(images[index], 192), "file": file_name(index), "lines": lines}
+
+    def draw() -> dict[str, object]:
+        first_of_each_class = examples[np.sort(np.unique(true[examples], return_index=True)[1])]
+        of_one_class, patches = examples[true[examples] == true[examples[0]]], has_patches(model.network_)
+        pools_over_space = any(isinstance(part, RegionPool) for part in model.network_.modules())
+        learned_regions = patches or (pools_over_space and model.get_params()["regions"] == "learned")
+        return {
+            "calibration": plots.plot_calibration(model, images, y, probabilities=probabilities),
+            "wrong": len(wrong),
+            "mistakes": [
+                card(k, f"predicted {names[answers[k]]}, {probabilities[k].max():.0%}") for k in wrong[:SHOWN]
+            ],
+            "suspects": [
+                card(k, f"{votes} of its {count} nearest are {names[other]}")
+                for k, other, votes, count in mislabelled(features, true)[:SHOWN]
+            ],
+            "canonical": len(model.transforms_) > 1
+            and sheets.plot_canonical(model, images.part(of_one_class[:8].tolist())),
+            "evidence": sheets.plot_evidence(model, images.part(first_of_each_class[:4].tolist())),
+            "dictionary": patches and sheets.plot_dictionary(model),
+            "regions": learned_regions and sheets.plot_regions(model),
+        }
+
+    scores = model.measure(images, y, activations=probabilities)
+    return Findings(scores, images.part([examples[len(examples) // 2]]), "classes.html", draw)
+
+
+@findings.register(PixelClasses)
+def _mask_findings(target: PixelClasses, model: TIPoolSegmenter, images: Images, y: object) -> Findings:
+    planes, masks = model.planes(images), mask_source(y, images).each_slice()
+    confusions, file_name = model.confusions(planes, masks), _naming(planes)
+    dice = [foreground_dice(confusion, target.background) for confusion in confusions]
+    order, count = np.argsort(dice).tolist(), min(3, (len(dice) + 1) // 2)
+
+    def overlay(index: int) -> dict[str, object]:
+        figure = sheets.plot_overlay(model, planes.part([index]), masks.part([index]))
+        return {"picture": figure, "file": file_name(index), "dice": dice[index]}
+
+    def draw() -> dict[str, object]:
+        worst, best = order[:count], order[: count - 1 : -1][:3]
+        return {"overlays": {"The worst images": [*map(overlay, worst)], "The best images": [*map(overlay, best)]}}
+
+    scores = {"images": len(planes)} | target.metrics(confusions.sum(0))
+    return Findings(scores, planes.part([order[len(order) // 2]]), "masks.html", draw)

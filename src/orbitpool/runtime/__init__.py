@@ -1,0 +1,1 @@
+"""Devices, processes, progress and checkpoints: the circumstances of a computation."""

@@ -1,0 +1,46 @@
+"""Linear heads for classes: ridge regression that keeps rare classes, and temperature scaling of several heads."""
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+from torch import Tensor
+
+from orbitpool.targets.linear_heads import ridge
+
+
+def balanced_ridge(features: Tensor, labels: Tensor, classes: int, *, trunk_trained: bool) -> tuple[Tensor, Tensor]:
+    """The weight and bias that score each class, with every class counting the same however few its images.
+
+    A class of few images is overfitted, so its new images score far lower than those of a large class. Leave-one-out
+    scores measure that shortfall, and the class's scores are raised to make up for it. A trunk that was trained on
+    the same images hides part of the shortfall, so the scores are then raised further.
+    """
+    counts = labels.bincount(minlength=classes).clamp(min=1).double()
+    one_hot = torch.eye(classes, dtype=torch.float64)[labels]
+    fit = ridge(features, one_hot, (len(labels) / classes / counts)[labels])
+    own_score, rarity = ((fit.left_out * one_hot).sum(0) / counts).clamp(min=1e-3), counts.max() / counts
+    shortfall = (own_score[counts.argmax()] / own_score).clamp(min=1).minimum(rarity.sqrt())
+    boost = (shortfall * (rarity / 2) ** (0.6 * trunk_trained)).where(rarity > 2, 1)
+    return (fit.weight * boost[:, None]).float(), (fit.bias * boost).float()
+
+
+def calibrating_gains(scores: np.ndarray, labels: np.ndarray, prior_gain: float) -> np.ndarray:
+    """A gain for each head's scores, (head, image, class), such that their sum gives calibrated probabilities.
+
+    A few dozen images that are all classified rightly would drive the gains to infinity. So the labels are smoothed
+    by one image's worth, and the gains are held near each other and near a sum of `prior_gain`.
+    """
+    heads, count, classes = scores.shape
+    start = np.full(heads, np.log(prior_gain / heads))
+    if not count:
+        return np.exp(start)
+    sizes = np.bincount(labels)
+    targets = (np.eye(classes)[labels] * count + 1 / classes) / (count + 1)
+    targets *= (count / np.count_nonzero(sizes) / sizes[labels])[:, None]
+
+    def loss(logs: np.ndarray) -> float:
+        fit = -(targets * log_softmax(np.tensordot(np.exp(logs), scores, 1), axis=1)).sum()
+        return fit + 2 * np.square(logs - logs.mean()).sum() + (logs.mean() - start[0]) ** 2 / 2
+
+    return np.exp(minimize(loss, start, method="L-BFGS-B", bounds=[(-5, 6)] * heads).x)

@@ -1,0 +1,93 @@
+"""Targets with one answer for a whole image."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from orbitpool.targets.base import Scores, Target
+from orbitpool.targets.estimates import HeldOutEstimate, MetricsEstimate
+from orbitpool.targets.linear_heads import ridge
+
+
+class ImageTarget(Target):
+    """`y` is always what a user passes to `fit` or `evaluate`: one label an image, and text if it came from a table.
+
+    The abstract methods are enough for a target whose outputs are fitted by least squares. The others have defaults
+    for that case.
+    """
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, y: ArrayLike) -> Self:
+        """The target for these training labels. Raises InputError if they aren't of this kind."""
+
+    @abstractmethod
+    def encode(self, y: ArrayLike) -> np.ndarray:
+        """The labels as the loss takes them, a row for each image. The defaults need float32 of (image, output)."""
+
+    @abstractmethod
+    def decode(self, activations: np.ndarray) -> np.ndarray:
+        """From (image, output) to what `predict` returns."""
+
+    @abstractmethod
+    def metrics(self, activations: np.ndarray, y: ArrayLike) -> Scores:
+        """How good the activations are. The number of `images` is added by the caller."""
+
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """The columns that follow `file` in the CSV of predictions."""
+
+    def row(self, activations: np.ndarray) -> list[object]:
+        """One image's cells under `columns`."""
+        return activations.tolist()
+
+    def strata(self, encoded: np.ndarray) -> np.ndarray:
+        """A number from 0 for each image. Splits keep each stratum's share, and training repeats small strata."""
+        return np.zeros(len(encoded), np.int64)
+
+    def stratum_names(self) -> Sequence[object] | None:
+        """Where the strata are classes, their names, so that warnings can name those that Φ or a split harms."""
+        return None
+
+    def example_losses(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+        """The loss of each image. The outputs may be in bfloat16."""
+        return (outputs.float() - encoded).square().mean(1)
+
+    def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+        """The loss of a batch while a trunk trains."""
+        return self.example_losses(outputs, encoded).mean()
+
+    def validation_score(self, outputs: Tensor, encoded: Tensor) -> float:
+        """The figure by which settings are chosen; higher is better."""
+        return -float(self.example_losses(outputs, encoded).mean())
+
+    def fit_head(self, features: Tensor, encoded: Tensor, *, trunk_trained: bool) -> tuple[Tensor, Tensor]:
+        """The weight and bias of a linear head on one trunk's pooled (image, feature).
+
+        `trunk_trained` says that the trunk has itself learned from these images.
+        """
+        fit = ridge(features, encoded)
+        return fit.weight.float(), fit.bias.float()
+
+    def blend(self, scores: np.ndarray, encoded: np.ndarray) -> np.ndarray:
+        """The weight of each trunk's head in the model's outputs, given their (trunk, image, output) on held-out
+        images. There may be no such images.
+        """
+        return np.full(len(scores), 1 / len(scores))
+
+    def calibration_gain(self, outputs: np.ndarray, encoded: np.ndarray) -> float:
+        """A factor for the outputs of a head that was trained on `example_losses`, given those of held-out images."""
+        return 1
+
+    def aligned(self, activations: np.ndarray, source: Self) -> np.ndarray:
+        """The activations of a model with the target `source`, which saw only some labels, in this target's order."""
+        return activations
+
+    def estimate(self, activations: np.ndarray, y: np.ndarray, groups: np.ndarray) -> HeldOutEstimate:
+        """What held-out images, of which there is at least one, say about the model."""
+        scores = self.metrics(activations, y)
+        return MetricsEstimate(scores={k: v for k, v in scores.items() if type(v) is float}, images=len(activations))

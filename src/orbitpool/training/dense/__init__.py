@@ -1,0 +1,1 @@
+"""Training networks that give an answer for every pixel."""

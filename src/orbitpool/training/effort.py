@@ -1,0 +1,5 @@
+"""How much work the user asks for."""
+
+from typing import Literal
+
+Effort = Literal["quick", "standard", "thorough"]

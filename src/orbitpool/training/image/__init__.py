@@ -1,0 +1,1 @@
+"""Training networks that give one answer for a whole image."""

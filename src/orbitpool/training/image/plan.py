@@ -1,0 +1,48 @@
+"""What a backbone decides before training: which trunks there are, at what resolution, and how each one trains.
+
+The work follows from the effort and the size of the data, never from the clock, so that a seed repeats.
+"""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel, Field
+
+from orbitpool.data.augmentation import Jitter
+from orbitpool.data.preprocessing import Framing
+
+MAX_SIZE = 1024
+
+
+class TrunkSpec(BaseModel, frozen=True, extra="allow"):
+    """Enough to build a trunk again. It is saved in the model file, with any fields that a backbone adds."""
+
+    name: str
+    """The name of the backbone that builds it."""
+    size: int = Field(gt=0, le=MAX_SIZE)
+    """The side, in pixels, that the trunk works at."""
+    frozen: bool = False
+
+
+@dataclass(frozen=True)
+class TrunkSchedule:
+    """How one trunk trains. With no steps, only a head is fitted on it."""
+
+    trunk: TrunkSpec
+    steps: int = 0
+    batch: int = 32
+    learning_rate: float = 0.0
+    from_scratch: bool = False
+    """Whether to train with Muon, at first on one copy and then on a few pooled ones; else Adam on one copy."""
+    pools_angles_itself: bool = False
+    """Whether the trunk is invariant to quarter turns already, so that one copy is enough throughout."""
+    finish_on_all: bool = True
+    """Whether the held-out images join the trunk's training at its end, and not only the head's."""
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    framing: Framing
+    schedules: list[TrunkSchedule]
+    jitter: Jitter
+    head_copies: int = 2**21
+    """The head is fitted on as many images as give this many copies under Φ."""

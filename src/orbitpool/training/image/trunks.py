@@ -1,0 +1,121 @@
+"""Train one trunk under a temporary head, and pool its features."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from orbitpool.data.augmentation import Augmenter
+from orbitpool.nn import TIPool
+from orbitpool.nn.regions import learning_regions
+from orbitpool.runtime.devices import fast_precision
+from orbitpool.runtime.processes import gathered, own_share
+from orbitpool.runtime.progress import progress
+from orbitpool.runtime.run import Run
+from orbitpool.targets.image import ImageTarget
+from orbitpool.training.image.plan import TrainingPlan, TrunkSchedule
+from orbitpool.training.loop import Stage, shuffled, train
+from orbitpool.training.optimisers import adam, muon_and_adam
+from orbitpool.transforms import TransformSet, rotations
+from orbitpool.transforms.framing import rescale
+
+SINGLE_COPY_SHARE = 0.4  # From scratch, this share of the steps comes first and sees one copy of each image.
+MILD_SHARE, MILD_JITTER = 0.4, 0.3  # This share comes last, under so much of the jitter.
+
+
+def _oversampled(rows: Tensor, strata: Tensor) -> Tensor:
+    """`rows` with small strata repeated, half way (on a log scale) to the size of the largest."""
+    counts = strata[rows].bincount().clamp(min=1)
+    return rows.repeat_interleave((counts.max() / counts).sqrt().round().long()[strata[rows]])
+
+
+def _fine_tuning_optimisers(pool: TIPool, head: nn.Module, trunk_rate: float, head_rate: float) -> list[Optimizer]:
+    regions = [module.unprojected for module in learning_regions(pool)]
+    others = [p for p in pool.parameters() if not any(p is region for region in regions)]
+    optimisers = adam((others, trunk_rate), (head.parameters(), head_rate))
+    return optimisers + adam((regions, 0.02), decay=0) if regions else optimisers
+
+
+@dataclass
+class TrunkTrainer:
+    """The data and settings that all trunks of one model share."""
+
+    images: Tensor
+    """Framed, in float16."""
+    target: ImageTarget
+    encoded: Tensor
+    strata: Tensor
+    transforms: TransformSet
+    plan: TrainingPlan
+    run: Run
+
+    def _batch(self, rows: Tensor) -> Tensor:
+        return self.images[rows.to(self.images.device, non_blocking=True)].to(self.run.device).float()
+
+    def features(self, pool: nn.Module, rows: Tensor, title: str, zoom: float = 1) -> Tensor:
+        """(row, feature). With several processes, each pools a share."""
+        parts, framing = [], self.plan.framing
+        size, own = min(256, max(1, 2**22 // self.images[0].numel())), own_share(len(rows))
+        with progress(title, len(own)) as advance, torch.no_grad():
+            for first in own[::size]:
+                images = self._batch(rows[first : min(first + size, own.stop)])
+                images = rescale(images, framing.size, zoom, framing.fill)
+                with fast_precision(self.run.device):
+                    parts.append(pool.eval()(images).float().cpu())
+                advance(len(images))
+        return torch.cat(gathered(parts))
+
+    def temporary_head(self, schedule: TrunkSchedule, pool: TIPool) -> nn.Module:
+        """The head that a trunk learns under. The model's own is fitted afterwards, on the maximum over all of Φ."""
+        with torch.no_grad(), fast_precision(self.run.device):
+            width = pool.eval()(self._batch(torch.arange(1))).shape[1]
+        nn.init.zeros_((linear := nn.Linear(width, self.target.outputs)).weight)
+        norm = nn.BatchNorm1d(width, affine=schedule.from_scratch)
+        return nn.Sequential(norm, nn.Dropout(0.1), linear).to(self.run.device)
+
+    def _stage(self, pool: TIPool, head: nn.Module, rows: Tensor, steps: int, copies: int, jitter: float) -> Stage:
+        device, regions = self.run.device, learning_regions(pool)
+        order = shuffled(_oversampled(rows, self.strata), steps, max(32, copies // len(pool.transforms)))
+        augment = Augmenter(self.transforms, self.plan.jitter.scaled(jitter), pool.fill, device)
+        wanted = self.encoded[order].to(device)
+
+        def loss(images: Tensor, encoded: Tensor) -> Tensor:
+            with fast_precision(device):
+                fit = self.target.loss(head(pool(images)), encoded)
+            return sum((module.penalty(smooth=1e-4) for module in regions), fit)
+
+        return Stage(steps, lambda step: (augment(self._batch(order[step])), wanted[step]), loss)
+
+    def _over_exact_turns(self, pool: TIPool) -> TIPool:
+        """Pools over Φ's exact turns alone. After augmentation's random member, they make a random coset of Φ."""
+        exact = self.transforms.symmetries
+        turns = [member for member in exact if not member.turn.mirror]
+        return TIPool(pool.trunk, TransformSet(turns) if len(turns) > 1 else exact, fill=pool.fill)
+
+    def train(
+        self, schedule: TrunkSchedule, pool: TIPool, head: nn.Module, rows: Tensor, *, share: float, last: bool
+    ) -> list[float]:
+        """Take a `share` of the schedule's steps, and return the loss curve. `last` says that no more will follow.
+
+        One random copy of each image is the cheapest. A trunk that learns from scratch goes on to a pooled few.
+        """
+        steps, first = max(1, round(schedule.steps * share)), not last or share == 1
+        rate, single = schedule.learning_rate * (1 if first else 0.25), TIPool(pool.trunk, rotations(1), fill=pool.fill)
+        if schedule.from_scratch:
+            few = single if schedule.pools_angles_itself else self._over_exact_turns(pool)
+            single_steps, mild_steps = int(steps * SINGLE_COPY_SHARE) * first, int(steps * MILD_SHARE) * last
+            phases = [
+                (single, single_steps, 1),
+                (few, steps - single_steps - mild_steps, 1),
+                (few, mild_steps, MILD_JITTER),
+            ]
+            optimisers = muon_and_adam(pool.trunk, head, rate=rate, decay=0.03)
+        else:
+            phases, optimisers = (
+                [(single, steps, 1)],
+                _fine_tuning_optimisers(pool, head, rate, 1e-3 if first else 3e-4),
+            )
+        stages = [self._stage(used, head, rows, count, schedule.batch, jitter) for used, count, jitter in phases]
+        title = f"{'Training' if first else 'Finishing'} {schedule.trunk.name}"
+        return train(nn.ModuleList([pool, head]), stages, optimisers, self.run, title)

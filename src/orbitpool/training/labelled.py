@@ -1,0 +1,75 @@
+"""A training set of whole images with their labels, as every pipeline for such images takes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from orbitpool.data.preprocessing import Framing
+from orbitpool.data.splits import Split, hold_out, merge_groups
+from orbitpool.data.statistics import DatasetStatistics, measure_dataset
+from orbitpool.data.transform_checks import check_transforms
+from orbitpool.errors import InputError
+from orbitpool.io.images.sources import Images
+from orbitpool.nn.models import PooledNetwork
+from orbitpool.targets.estimates import HeldOutEstimate
+from orbitpool.targets.image import ImageTarget
+from orbitpool.transforms import TransformSet
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    images: Images
+    y: np.ndarray
+    """The labels as they were given."""
+    target: ImageTarget
+    encoded: np.ndarray
+    strata: np.ndarray
+    groups: np.ndarray
+    """A number for each image. Images that share a given group, or are copies of each other, have the same."""
+    statistics: DatasetStatistics
+
+    @classmethod
+    def read(
+        cls, images: Images, y: ArrayLike | None, target_type: type[ImageTarget], groups: ArrayLike | None
+    ) -> Self:
+        """Check the labels, then read every image once."""
+        if y is None:
+            raise InputError("This estimator requires y to be passed, but the target y is None.")
+        target = target_type.learn(y)
+        encoded = target.encode(y)
+        check_one_label_each(images, len(encoded))
+        strata, statistics = target.strata(encoded), measure_dataset(images)
+        merged = merge_groups(statistics.duplicates.originals(strata), None if groups is None else np.asarray(groups))
+        return cls(images, np.asarray(y), target, encoded, strata, merged, statistics)
+
+    def split(self, seed: int) -> Split:
+        return Split.of(hold_out(self.strata, self.groups, np.random.default_rng(seed)))
+
+    def check_transforms(self, transforms: TransformSet, framed: Callable[[list[int]], Tensor]) -> None:
+        """`framed` gives the images with these numbers as the network would take them."""
+        check_transforms(transforms, framed, self.strata, self.groups, self.target.stratum_names())
+
+    def estimate(self, outputs: np.ndarray, rows: Tensor) -> HeldOutEstimate | None:
+        """From the network's (image, output) for the held-out `rows`."""
+        if not len(rows):
+            return None
+        activations = self.target.activation(torch.from_numpy(outputs)).numpy()
+        return self.target.estimate(activations, self.y[rows.numpy()], self.groups[rows.numpy()])
+
+
+def check_one_label_each(images: Images, labels: int) -> None:
+    if labels != len(images):
+        raise InputError(f"There are {len(images)} images but {labels} labels.")
+
+
+class TrainedModel(NamedTuple):
+    network: PooledNetwork
+    framing: Framing
+    curve: list[float]
+    """The loss in the course of training."""
+    estimate: HeldOutEstimate | None

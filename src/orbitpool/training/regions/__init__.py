@@ -1,0 +1,1 @@
+"""Training patch codes, pooling regions and their linear head."""
