@@ -81,7 +81,7 @@ class DensePredictor(Predictor):
         with progress("Predicting", math.prod(result.shape[:3])) as advance:
             for raw, out in zip(planes, result, strict=True):
                 for tile in self.tiles(*raw.shape[:2]):
-                    out[tile.write] = found = finish(self.predict_tile(raw[tile.read], tile))
+                    out[tile.write] = found = finish(self.predict_tile(raw[tile.read], tile)).numpy()
                     advance(math.prod(found.shape[:2]))
         return result
 
