@@ -120,3 +120,17 @@ def test_an_outside_target_works_with_every_kind_of_backbone(backbone, tmp_path)
     assert model.score(images, amounts) > 0.5
     model.save(tmp_path / "model")
     assert torch.tensor(op.load(tmp_path / "model").predict(images)).equal(torch.tensor(model.predict(images)))
+
+
+def test_a_loss_of_its_own_is_not_given_a_ridge_head():
+    with pytest.raises(TypeError, match="needs a fit_head"):
+
+        class Absolute(Amount):
+            def example_losses(self, outputs, encoded):
+                return (outputs - encoded).abs().mean(1)
+
+
+def test_labels_that_are_not_classes_reach_the_target_as_they_are(tmp_path):
+    write_images(tmp_path, shapes(3)[0])
+    (tmp_path / "t.csv").write_text("file,label\n000.png,1.0\n001.png,\n002.png,1\n")
+    assert op.read_dataset(tmp_path / "t.csv", categorical=False).labels.tolist() == ["1.0", "", "1"]

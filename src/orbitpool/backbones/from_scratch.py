@@ -41,6 +41,7 @@ class FromScratchBackbone(TrunkBackbone):
     """One trunk, trained with Muon. A subclass needs only `name` and `build`; `spec.size` is the images' side."""
 
     def spec(self, size: int, options: Options) -> TrunkSpec:
+        """What `build` gets, and the model file keeps. A subclass of `TrunkSpec` can hold more."""
         return TrunkSpec(name=self.name, size=size)
 
     def plan(self, data: DatasetStatistics, options: Options) -> TrainingPlan:

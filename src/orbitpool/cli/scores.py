@@ -19,9 +19,10 @@ def show_estimate(how: str, estimate: "HeldOutEstimate | None") -> None:
 
 
 def show_scores(target: "Target", scores: "Scores") -> None:
-    show(f"{'Images':18} {scores['images']}")
-    for name, value, note in target.headlines(scores):
-        show(f"{name:18} {value} ({note})" if note else f"{name:18} {value}")
+    headlines = [("Images", scores["images"], ""), *target.headlines(scores)]
+    width = max(len(name) for name, *_ in headlines) + 1
+    for name, value, note in headlines:
+        show(f"{name:{width}} {value} ({note})" if note else f"{name:{width}} {value}")
     if rows := target.breakdown(scores):
         show(f"\n{table(rows)}")
     if "confusion" in scores:

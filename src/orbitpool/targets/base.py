@@ -33,7 +33,7 @@ class Target(BaseModel, ABC):
     activation_name: ClassVar[str] = "predictions"
     """What the output of an ONNX file is called."""
     categorical: ClassVar[bool] = False
-    """Whether a table's column of measurements is a mistake, and should be refused."""
+    """Whether labels are classes. If so, a table with an empty label or a column of measurements is refused."""
 
     @property
     @abstractmethod
@@ -50,9 +50,7 @@ class Target(BaseModel, ABC):
 
     def headlines(self, scores: Scores) -> list[Headline]:
         """By default, every score that is a single float."""
-        return [
-            Headline(name.replace("_", " "), f"{value:.4g}") for name, value in scores.items() if type(value) is float
-        ]
+        return [Headline(name, f"{value:.4g}") for name, value in scores.items() if type(value) is float]
 
     def breakdown(self, scores: Scores) -> TextTable:
         """The scores of each class or output, if there are any."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from orbitpool.errors import InputError
 from orbitpool.targets.base import Scores, Target
 from orbitpool.targets.estimates import HeldOutEstimate, MetricsEstimate
 from orbitpool.targets.linear_heads import ridge
@@ -19,6 +20,11 @@ class ImageTarget(Target):
     The abstract methods are enough for a target whose outputs are fitted by least squares. The others have defaults
     for that case.
     """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.example_losses is not ImageTarget.example_losses and cls.fit_head is ImageTarget.fit_head:
+            raise TypeError(f"{cls.__name__} has a loss of its own, so it needs a fit_head too: the default is ridge.")
 
     @classmethod
     @abstractmethod
@@ -66,7 +72,7 @@ class ImageTarget(Target):
         return -float(self.example_losses(outputs, encoded).mean())
 
     def fit_head(self, features: Tensor, encoded: Tensor, *, trunk_trained: bool) -> tuple[Tensor, Tensor]:
-        """The weight and bias of a linear head on one trunk's pooled (image, feature).
+        """The weight, (output, feature), and bias, (output,), of a linear head on one trunk's pooled (image, feature).
 
         `trunk_trained` says that the trunk has itself learned from these images.
         """
@@ -85,6 +91,8 @@ class ImageTarget(Target):
 
     def aligned(self, activations: np.ndarray, source: Self) -> np.ndarray:
         """The activations of a model with the target `source`, which saw only some labels, in this target's order."""
+        if source.columns() != self.columns():
+            raise InputError("A fold lacks some of the labels, so its answers can't be compared. Use fewer folds.")
         return activations
 
     def estimate(self, activations: np.ndarray, y: np.ndarray, groups: np.ndarray) -> HeldOutEstimate:

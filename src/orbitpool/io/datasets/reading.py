@@ -117,7 +117,7 @@ def read_dataset(
     class_level
         Which of several nested folders are the classes: 1 for the outer ones, 2 for those inside them.
     categorical
-        False where the labels aren't classes, so that a column of measurements is read and not refused.
+        False where the labels aren't classes, so that measurements and empty cells are read and not refused.
     """
     path = Path(path)
     check_exists(path)

@@ -71,13 +71,12 @@ def read_label_table(
 
     kept = _first_of_each_file(table, cells, files, [values for values in (labels, groups, parts) if values])
     rows = [row for row in (rows_of_part(table, parts, split) if parts else range(len(files))) if row in kept]
-    counts = _check_labels(table, labels, rows)
+    counts = _check_labels(table, labels, rows) if categorical else Counter[str]()
     if split == "train" and categorical:
         title = table.header[label_at]
         option = f"--label-column {title!r}" if label_column is None else None
         refuse_measurements(counts, f"The column {title!r} of {path}", overruled_by=option)
-    if categorical:
-        warn_of_missing_labels(counts, path)
+    warn_of_missing_labels(counts, path)
 
     shared: set[str] = set()
     if groups and parts:
