@@ -1,1 +1,1 @@
-"""Tuned CPU loops. Each has a plain float64 twin in the tests."""
+"""Tuned loops in numba and Triton. Each is tested against a plain float64 reference."""

@@ -19,7 +19,7 @@ def _sources_digest() -> str:
 
 
 class _KernelCache(FunctionCache):
-    """numba notices changes only in a kernel's own file, but kernels inline helpers from the whole folder."""
+    """A cache keyed on all sources in this folder. numba watches only a kernel's own file, not inlined helpers."""
 
     def _index_key(self, signature: object, codegen: object) -> tuple[object, ...]:
         return *super()._index_key(signature, codegen), _sources_digest()

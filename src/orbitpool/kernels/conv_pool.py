@@ -37,7 +37,7 @@ def _copy_rows(piece: Any, count: int, length: int, source: Any, target: Any) ->
 
 @cache
 def _forward_kernel(width: int, size: int, depth: int) -> Any:
-    """For panels of `width` outputs and a `size` × `size` kernel over `depth` elements a pixel."""
+    """Build the forward kernel for panels of `width` outputs, `size` × `size` filters and `depth` elements a pixel."""
 
     @kernel
     def run(x: Any, padded: Any, panels: Any, bias: Any, out: Any, won: Any, shape: Any, share: Any) -> None:
@@ -66,6 +66,7 @@ def _forward_kernel(width: int, size: int, depth: int) -> Any:
 
 @cache
 def _backward_kernel(size: int, depth: int, outputs: int, to_input: bool) -> Any:
+    """Build the backward kernel. It lists the winners by output and by corner, then sums over those lists."""
     length, patch = size * depth, size * size * depth
     tile_rows, width = list_tile(size, length)
     piece_width, pixel_width = list_tile(1, outputs)[1], list_tile(1, depth)[1]
@@ -92,7 +93,7 @@ def _backward_kernel(size: int, depth: int, outputs: int, to_input: bool) -> Any
                 _copy_rows((zeros(1, piece_width), piece_width), 1, outputs, (grad, at, 0), (window, 0, 0))
                 for corner in range(GROUP):
                     corner_filled[corner] = corner * outputs
-                # Entries are always written and kept only if alive: a branch here would be a coin toss.
+                # Always write the entry, but advance only if the ReLU passed it: a branch would be unpredictable.
                 for output in range(uint64(outputs)):
                     winner, gradient = won[uint64(at) + output], window[output]
                     alive, corner = winner != DEAD, winner & 3
@@ -134,7 +135,7 @@ def _shape(x: Tensor, weight: Tensor, pad: int) -> tuple[int, ...]:
 
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor, pad: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Outputs and winners, (image, height, width, output), of x, (image, height, width, channel)."""
+    """The outputs and winners, (image, height, width, output), for x of (image, height, width, channel)."""
     outputs, channels, size, _ = weight.shape
     shape, width = _shape(x, weight, pad), panel_width(outputs)
     paired = dtype == torch.bfloat16 and BFLOAT16_DOT and channels % 2 == 0 and width % 8 == 0
@@ -161,7 +162,8 @@ def backward(grad: Tensor, x: Tensor, weight: Tensor, won: Tensor, pad: int, to_
     taps = allocate(outputs, size, size, channels).copy_(weight.permute(0, 2, 3, 1))
     grad_x = allocate(*x.shape, dtype=x.dtype) if to_input else x.new_empty(0)
     run = _backward_kernel(size, channels, outputs, to_input)
-    room = 67  # Windows listed at once: their pixels stay in the first cache. Odd, so lists don't collide in it.
+    # The windows listed at once: few enough that their pixels stay in L1 cache, and odd so that lists don't collide.
+    room = 67
 
     def task(*share: int) -> tuple[Tensor, Tensor]:
         sums = allocate(*taps.shape, zero=True), allocate(outputs, zero=True)

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from orbitpool.kernels.ops import pooled_size
 
-SHORT_PATCH = 32
+SHORT_PATCH = 32  # A first layer whose patches have fewer values than this is fused whole.
+# Outputs for each program of `_pool`; windows for each step of `_first_layer`, and its most programs.
 ELEMENTS, WINDOWS, PROGRAMS = 1024, 64, 1024
 
 
@@ -49,7 +50,10 @@ def _first_layer(  # type: ignore[no-untyped-def]
     C: tl.constexpr, SIZE: tl.constexpr, TAPS: tl.constexpr, OUTPUTS: tl.constexpr,
     FORWARD: tl.constexpr, N: tl.constexpr,
 ):  # fmt: skip
-    """`weight` is (tap, output) with the bias as one more tap; backward, each program sums its own copy of it."""
+    """The fused first layer. `weight` is (tap, output), with the bias as one more tap.
+
+    In the backward pass, each program sums the weight's gradient into a copy of its own.
+    """
     tap, output = tl.arange(0, TAPS)[None, :], tl.program_id(1) * 64 + tl.arange(0, 64)[None, :]
     cells, real = weight + tl.arange(0, TAPS)[:, None] * OUTPUTS + output, output < OUTPUTS
     matrix = tl.load(cells, real, 0) if FORWARD else tl.zeros((TAPS, 64), tl.float32)

@@ -16,7 +16,7 @@ from orbitpool.transforms.warps import Fill, reflected, sampling_grid
 
 @lru_cache(maxsize=16)
 def _table(transforms: TransformSet, size: int, fill: Fill) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sources and bilinear weights, (transform, pixel, 4), and which members are exact.
+    """Each output pixel's source indices and bilinear weights, (transform, pixel, 4), and which members are exact.
 
     The source size² stands for the background.
     """
@@ -39,7 +39,7 @@ def _table(transforms: TransformSet, size: int, fill: Fill) -> tuple[np.ndarray,
 
 @cached_njit(error_model="numpy")
 def _gather(images: Any, sources: Any, weights: Any, exact: Any, out: Any, start: int, stop: int) -> None:
-    """`out` is (transform, batch, channel, pixel), with any strides."""
+    """Fill `out`, (transform, batch, channel, pixel) with any strides, for the images from `start` to `stop`."""
     size = images.shape[2]
     plane = np.empty(size * size + 1, np.float32)
     for image in range(start, stop):

@@ -32,7 +32,7 @@ def _forward_kernel(width: int) -> Any:
                     panel[uint64(step * width + column)] = elements[uint64(column * depth + step)]
             for image in range(images):
                 best, winner = row, add(row, DEAD)
-                # Past the last copy it is repeated, and loses the tie with itself.
+                # The last group is padded by repeating the last copy. A repeat never wins, since ties keep the earlier.
                 start, step, last = image * depth, images * depth, ((copies - 1) * images + image) * depth
                 for copy in range(0, copies, GROUP):
                     at = start + copy * step
@@ -90,7 +90,7 @@ def _sparse_product(rows: Any, columns: Any, values: Any, source: Tensor, like: 
 
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Outputs and winners, (image, output), of x, (transform, image, input)."""
+    """The maxima and their winners, (image, output), for x of (transform, image, input)."""
     outputs, inputs = weight.shape
     width = panel_width(outputs)
     paired = dtype == torch.bfloat16 and BFLOAT16_DOT and inputs % 2 == 0 and width % 8 == 0

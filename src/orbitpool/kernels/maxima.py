@@ -17,7 +17,7 @@ from orbitpool.kernels.processor import LANES, REGISTERS
 from orbitpool.kernels.tile import load, pieces, store
 from orbitpool.kernels.tile_math import add, add_outer, add_product, if_above, rows
 
-DEAD = 255  # The winner of an output that the ReLU set to zero; real winners are below it.
+DEAD = 255  # Stored as the winner of an output that the ReLU set to zero. Real winners are below it.
 GROUP = 4  # Candidates computed at once: one pooling window.
 
 # Without reference counts, passing an array to a helper costs no atomic instruction.
@@ -27,7 +27,7 @@ helper = numba.njit(inline="always")
 
 @cache
 def panel_width(outputs: int) -> int:
-    """The most outputs whose GROUP rows of sums, and one row of weights, fit in the registers."""
+    """How many outputs to compute at once: the most whose GROUP rows of sums and one of weights fit in registers."""
     fitting = (w for w in range(1, 6 * LANES) if len(pieces(w)) * (GROUP + 1) <= REGISTERS - 1 - LANES // 4)
     return max(width for width in fitting if outputs % width == 0)
 
@@ -41,7 +41,10 @@ def list_tile(segments: int, length: int) -> tuple[int, int]:
 
 @helper
 def products(total: Any, x: Any, starts: Any, patch: Any, panel: Any, at: int, width: int) -> Any:
-    """Dot products of the panel at `at` with the patches (segments, stride, length) at `starts`."""
+    """Add to `total` the dot products of the weight panel at `at` with the patches of x at `starts`.
+
+    `patch` is (segments, stride, length): a patch is that many runs of `length` values, `stride` apart.
+    """
     segments, stride, length = patch
     for segment in range(segments):
         for step in range(segment * stride, segment * stride + length):

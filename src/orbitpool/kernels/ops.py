@@ -11,6 +11,7 @@ from torch.library import custom_op
 
 
 def pooled_size(side: int, weight: Tensor, pad: int) -> int:
+    """The length of a side after the convolution and 2 × 2 pooling."""
     return (side + 2 * pad - weight.shape[-1] + 1) // 2
 
 
@@ -44,6 +45,7 @@ def _linear_max_backward(grad: Tensor, x: Tensor, weight: Tensor, won: Tensor, t
 
 conv_pool = custom_op("orbitpool::conv_pool", _conv_pool, mutates_args=(), device_types="cpu")
 linear_max = custom_op("orbitpool::linear_max", _linear_max, mutates_args=(), device_types="cpu")
+# Each operator's plain function, for calls that bypass torch's dispatcher.
 DIRECT: dict[Any, Any] = {conv_pool: _conv_pool, linear_max: _linear_max}
 
 

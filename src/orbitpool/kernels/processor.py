@@ -10,6 +10,7 @@ from torch import Tensor
 
 # Read from numba's target, not the host, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES are obeyed.
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+# The float32 numbers in one vector register.
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 # Every 64-bit Arm processor has 32 vector registers. LLVM lists no features at all on macOS.
 REGISTERS = 32 if "+avx512f" in _FEATURES or platform.machine().lower() in ("arm64", "aarch64") else 16

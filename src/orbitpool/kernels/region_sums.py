@@ -20,7 +20,7 @@ def _kernel(regions: int, width: int, rooted: bool, forward: bool) -> Any:
     def run(codes: Any, items: Any, table: Any, weight: Any, pooled: Any, grad: Any, blocks: int, share: Any) -> None:
         (rows, views), (_, turns, cells) = items, table.shape
         tile, row, size, stride = zeros(regions, width), zeros(1, width), regions * width, turns * blocks * width
-        for part in range(share[0], share[1]):  # A part's weights stay in the first cache for the whole batch.
+        for part in range(share[0], share[1]):  # A part's weights stay in L1 cache for the whole batch.
             block, turn, weights = part // turns, part % turns, part * cells * size
             for item in range(len(rows)):
                 ahead = min(item + 1, len(rows) - 1)

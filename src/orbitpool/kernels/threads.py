@@ -50,6 +50,6 @@ def in_parallel(task: Callable[[int, int], T], count: int, work: float) -> list[
     _TORCH.GOMP_parallel(_REGION(region), None, threads, 0)
     if errors:
         raise errors[0]
-    if waiting:  # Ctrl-C arrived before the region's first line.
+    if waiting:  # Ctrl-C arrived before `region` had entered its `try`.
         raise KeyboardInterrupt
     return results

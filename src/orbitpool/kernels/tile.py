@@ -28,6 +28,8 @@ def pieces(width: int) -> list[tuple[int, int]]:
 
 
 class Tile(types.Type):
+    """The numba type of `rows` × `width` float32 numbers in registers."""
+
     def __init__(self, rows: int, width: int) -> None:
         self.rows, self.width = rows, width
         self.registers = [(row, start, lanes) for row in range(rows) for start, lanes in pieces(width)]
@@ -55,11 +57,13 @@ def constant(element: Any, lanes: int, value: float) -> Any:
 
 
 def splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    """A vector with `scalar` in every lane."""
     single = builder.insert_element(constant(scalar.type, lanes, 0), scalar, INT(0))
     return builder.shuffle_vector(single, single, constant(INT, lanes, 0))
 
 
 def vector_at(builder: Any, data: Any, offset: Any, start: int, lanes: int) -> Any:
+    """A pointer to the vector of `lanes` elements at `data[offset + start]`."""
     pointer = builder.gep(data, [builder.add(offset, offset.type(start))])
     return builder.bitcast(pointer, ir.VectorType(data.type.pointee, lanes).as_pointer())
 
@@ -131,7 +135,7 @@ def store(typing: Any, tile: Any, array: Any, offset: Any, stride: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, array: Any, offset: Any) -> Any:
-    """Start bringing `array[offset]` into the second cache."""
+    """Start loading `array[offset]` into L2 cache."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = builder.bitcast(

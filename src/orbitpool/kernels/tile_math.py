@@ -1,4 +1,4 @@
-"""Arithmetic on tiles. Where a tile is expected, a number or a single row stands for a tile full of it."""
+"""Arithmetic on tiles. A number or a single row is broadcast wherever a tile is expected."""
 
 from collections.abc import Callable
 from typing import Any
@@ -92,6 +92,7 @@ def total_of(typing: Any, tile: Any) -> Any:
 
 @intrinsic
 def add_product(typing: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + a × b, as a fused multiply-add."""
     return _each(_fused, total, a, b)
 
 

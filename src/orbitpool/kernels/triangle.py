@@ -1,4 +1,4 @@
-"""Patches to pre-pooled triangle codes in one pass: nothing larger than a dozen patches is ever stored."""
+"""From patches to triangle codes summed over cells, in one pass that stores at most a dozen patches at a time."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -15,13 +15,14 @@ from orbitpool.kernels.threads import in_parallel
 from orbitpool.kernels.tile import load, store, zeros
 from orbitpool.kernels.tile_math import add, add_product, multiply, positive, root, subtract, total_of
 
-ROWS = REGISTERS * 3 // 8  # Patches at once: with two registers each, the sums fill three quarters of them.
+# Patches encoded at once. With two registers each, their sums fill three quarters of the registers.
+PATCH_ROWS = REGISTERS * 3 // 8
 
 
 @cache
 def _kernel(side: int, channels: int, width: int, epsilon: float) -> Any:
     line, size = side * channels, side * side * channels
-    starts = tuple(row * size for row in range(ROWS))
+    starts = tuple(row * size for row in range(PATCH_ROWS))
 
     @kernel
     def run(images: Any, plan: Any, model: Any, scratch: Any, out: Any, share: Any) -> None:
@@ -35,7 +36,7 @@ def _kernel(side: int, channels: int, width: int, epsilon: float) -> Any:
         last = firsts[cell % cells + 1]
         while cell < share[1]:
             filled = 0
-            while filled < ROWS and cell < share[1]:
+            while filled < PATCH_ROWS and cell < share[1]:
                 pixels = load(patch, images, image * image_size + corners[at], stride)
                 pixels = subtract(pixels, total_of(pixels) / float32(size))
                 variance = total_of(multiply(pixels, pixels)) / float32(max(size - 1, 1))
@@ -46,22 +47,22 @@ def _kernel(side: int, channels: int, width: int, epsilon: float) -> Any:
                 if at == last:
                     cell += 1
                     image, at, last = cell // cells, firsts[cell % cells], firsts[cell % cells + 1]
-            # The whitened patch is needed only for its length, which a triangular factor gives at half the cost.
-            lengths = zeros(ROWS, LANES)
+            # Only the whitened patch's norm is needed, and a triangular factor gives that at half the cost.
+            lengths = zeros(PATCH_ROWS, LANES)
             for first in range(0, size, LANES):
-                part = add(zeros(ROWS, LANES), load(lane, offset, first, 0))
+                part = add(zeros(PATCH_ROWS, LANES), load(lane, offset, first, 0))
                 part = products(
                     part, patches[first:], starts, (1, 0, size - first), factor, first * (size + LANES), LANES
                 )
                 lengths = add_product(lengths, part, part)
             store(lengths, squares, 0, LANES)
-            # A patch sums to zero, so its last value says nothing new, and the length can take its place.
-            for index in range(ROWS):
+            # A patch sums to zero, so its last value is redundant, and the squared norm is stored in its place.
+            for index in range(PATCH_ROWS):
                 patches[index * size + size - 1] = (
                     total_of(load(lane, squares, index * LANES, 0)) if index < filled else 0
                 )
             for first in range(0, padded, width):
-                part = add(zeros(ROWS, width), load(row, constant, first, 0))
+                part = add(zeros(PATCH_ROWS, width), load(row, constant, first, 0))
                 part = products(part, patches, starts, (1, 0, size), panels, first * size, width)
                 store(root(positive(part)), distances, first, padded)
             for index in range(filled):
@@ -106,7 +107,7 @@ def _padded(matrix: Tensor, multiple: int) -> Tensor:
 
 
 class TriangleEncoder:
-    """A dictionary, packed for the kernel. Patches are flattened as (row, column, channel)."""
+    """A patch dictionary, laid out for the kernel. Patches are flattened as (row, column, channel)."""
 
     def __init__(self, mean: Tensor, whitening: Tensor, centroids: Tensor, side: int, epsilon: float) -> None:
         mean, whitening, centroids = mean.double(), whitening.double(), centroids.double()
@@ -133,8 +134,8 @@ class TriangleEncoder:
         padded = -(-self.codes // self.width) * self.width
 
         def task(*share: int) -> None:
-            shapes = (ROWS, self.size), (ROWS, LANES), (ROWS, padded), (padded,)
-            scratch = *(flat(allocate(*shape, zero=True)) for shape in shapes), np.empty(ROWS, np.int64)
+            shapes = (PATCH_ROWS, self.size), (PATCH_ROWS, LANES), (PATCH_ROWS, padded), (padded,)
+            scratch = *(flat(allocate(*shape, zero=True)) for shape in shapes), np.empty(PATCH_ROWS, np.int64)
             self.run(pixels, plan, self.model, scratch, flat(out), share)
 
         in_parallel(task, count * len(rows) * len(columns), count * firsts[-1] * self.size * (self.size + self.codes))

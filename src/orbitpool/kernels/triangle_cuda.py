@@ -56,7 +56,7 @@ def encode(
     side: int,
     epsilon: float,
 ) -> Tensor:
-    """As `TriangleEncoder`, for as many images as keep patches × codes under 2³¹."""
+    """Encode as `TriangleEncoder` does. Pass few enough images that patches × codes stays under 2³¹."""
     (count, height, width, channels), (codes, size) = images.shape, centroids.shape
     corners, firsts = _plan(tuple(rows), tuple(columns), width, channels, images.device)
     padded, room, each = triton.next_power_of_2(size), triton.next_power_of_2(codes), len(corners)
