@@ -28,7 +28,7 @@ class Margins(NamedTuple):
         return Margins(top, left, bottom, right)
 
 
-WHOLE = Margins()  # Those of an image that is not a tile.
+WHOLE = Margins()  # The margins of a whole image, as opposed to a tile.
 
 
 def _read(source: Tensor, height: int, width: int, factor: complex, offset: complex) -> Tensor:
@@ -42,9 +42,10 @@ def _read(source: Tensor, height: int, width: int, factor: complex, offset: comp
 def _warped(
     function: Callable[[Tensor], Tensor], images: Tensor, warp: Warp, margins: Margins, stride: int, halo: int
 ) -> Tensor:
-    """The copy's canvas holds the whole warped tile and its halo, so that no corner is lost.
+    """Apply `function` to a warped copy, and warp its maps back.
 
-    The canvas sits on the stride of the whole image's warped pixels, so every tile sees the same samples.
+    The copy's canvas holds the whole warped tile and its halo, so that no corner is lost. The canvas is aligned to the
+    stride of the whole image's warped pixels, so that every tile sees the same samples.
     """
     height, width = images.shape[-2:]
     centre = complex(margins.left - margins.right, margins.top - margins.bottom) / 2  # From the whole's centre.
@@ -70,6 +71,7 @@ def there_and_back(
     stride: int,
     halo: int,
 ) -> Tensor:
+    """Apply `steps` to the images, then `function`, and then undo the steps on its maps."""
     if not steps:
         return function(images)
     step, *rest = steps

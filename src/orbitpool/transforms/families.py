@@ -1,4 +1,4 @@
-"""The sets that users name."""
+"""The standard transformation sets: rotations, flips, scales, shifts and custom functions."""
 
 import math
 from numbers import Integral

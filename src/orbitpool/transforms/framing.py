@@ -11,7 +11,7 @@ from orbitpool.transforms.warps import Fill, border, reflected
 
 @lru_cache(maxsize=1024)
 def _weights(length: int, size: int, scale: float, reflect: bool) -> np.ndarray:
-    """(size, length): an antialiased linear resampling about the centres.
+    """The (size, length) matrix of an antialiased linear resampling that aligns the centres.
 
     Centring to a fraction of a pixel is what keeps an odd amount of padding symmetric.
     """
@@ -48,6 +48,6 @@ def rescale(images: Tensor, size: int | tuple[int, int], scale: float, fill: Fil
 
 
 def middle_of(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """The middle of (height, width, channel), cut to at most this size."""
+    """The central crop of a (height, width, channel) image, of at most this size."""
     top, left = (max(0, (side - most) // 2) for side, most in zip(image.shape, (height, width), strict=False))
     return image[top : top + height, left : left + width]

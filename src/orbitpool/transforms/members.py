@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 ImageFunction = Callable[[Tensor], Tensor]
-DIGITS = 6  # Angles, scales and shifts that agree to this many decimals are the same.
+DECIMALS = 6  # Angles, scales and shifts that agree to this many decimals are the same.
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Turn:
         return self.quarters % 2 == 1
 
     def after(self, first: Turn) -> Turn:
+        """The composition: `first`, then this turn."""
         quarters = self.quarters + (-first.quarters if self.mirror else first.quarters)
         return Turn(self.mirror != first.mirror, quarters % 4)
 
@@ -57,6 +58,7 @@ class Warp:
         return complex(self.scale * math.cos(radians), -self.scale * math.sin(radians))
 
     def after(self, first: Warp) -> Warp:
+        """The composition: `first`, then this warp."""
         shift = self.factor * complex(first.right, first.down) + complex(self.right, self.down)
         return Warp(self.angle + first.angle, self.scale * first.scale, shift.real, shift.imag)
 
@@ -65,7 +67,7 @@ class Warp:
         return Warp(-self.angle, 1 / self.scale, shift.real, shift.imag)
 
     def rounded(self) -> Warp:
-        return Warp(*(round(value, DIGITS) + 0.0 for value in vars(self).values()))
+        return Warp(*(round(value, DECIMALS) + 0.0 for value in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Member:
 
     @classmethod
     def of(cls, turn: Turn, *steps: Step) -> Member:
-        """The normal form: neighbouring warps are one resampling, and whole quarters join the turn."""
+        """Build a member in normal form: consecutive warps are merged, and whole quarter turns move into `turn`."""
         merged: list[Step] = []
         for step in steps:
             if merged and isinstance(step, Warp) and isinstance(previous := merged[-1], Warp):
@@ -116,13 +118,14 @@ class Member:
             else:
                 merged.append(step)
         if merged and isinstance(first := merged[0], Warp):
-            quarters = math.ceil(round(first.angle / 90 - 0.5, DIGITS))
+            quarters = math.ceil(round(first.angle / 90 - 0.5, DECIMALS))
             turn = Turn(False, quarters % 4).after(turn)
             merged[0] = Warp(first.angle - 90 * quarters, first.scale, first.right, first.down)
         rounded = (step.rounded() if isinstance(step, Warp) else step for step in merged)
         return cls(turn, tuple(step for step in rounded if step != Warp()))
 
     def after(self, first: Member) -> Member:
+        """The composition with `first`, in which both turns come before all other steps."""
         return Member.of(self.turn.after(first.turn), *first.steps, *self.steps)
 
     @property

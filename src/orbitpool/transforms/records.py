@@ -16,6 +16,7 @@ def to_record(transforms: TransformSet) -> dict[str, Any]:
 
 
 def from_record(record: dict[str, Any], given: TransformSet | None) -> TransformSet:
+    """Rebuild a set from its record. One with custom functions can't be rebuilt, so it must be `given`."""
     if not any(isinstance(step, str) for *_, steps in record["members"] for step in steps):
         members = (
             Member(Turn(bool(mirror), int(quarters) % 4), tuple(Warp(*map(float, step)) for step in steps))

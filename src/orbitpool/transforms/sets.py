@@ -108,7 +108,7 @@ class TransformSet:
         return [made[index] for index in range(len(self.members))]
 
     def one_each(self, images: Tensor, *, fill: Fill = "background") -> list[Tensor]:
-        """Each image, as a batch of one, under a member drawn at random for it."""
+        """Transform each image by a member drawn at random for it, and return each as a batch of one."""
         drawn = torch.randint(len(self), (len(images),))
         made: dict[int, Tensor] = {}
         for index in drawn.unique().tolist():
@@ -118,7 +118,7 @@ class TransformSet:
         return [made[index] for index in range(len(images))]
 
     def _plan(self) -> None:
-        """Sort the members into those made one at a time, and turns that share a list of warps."""
+        """Separate the members that are applied one at a time from those that can share a resampling."""
         self._singly: list[tuple[int, Member]] = []
         by_turn: dict[Turn, dict[Warp, int]] = {}
         for index, member in enumerate(self.members):

@@ -8,12 +8,14 @@ from orbitpool.transforms.dense import Margins
 
 
 class Tile(NamedTuple):
+    """The rows and columns to read, keep and write for one tile."""
+
     read: tuple[slice, slice]
-    """What the network sees: the tile and its halo, in the image."""
+    """What the network sees: the tile and its halo, in the image's coordinates."""
     write: tuple[slice, slice]
-    """The tile, in the image."""
+    """The tile itself, in the image's coordinates."""
     keep: tuple[slice, slice]
-    """The tile, in what was read."""
+    """The tile itself, in the coordinates of what was read."""
     margins: Margins
 
 

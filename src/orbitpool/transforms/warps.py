@@ -12,7 +12,7 @@ from torch import Tensor
 from orbitpool.transforms.members import Custom, Step, Warp
 
 Fill = Literal["background", "reflect"]
-CACHED_PIXELS = 2**18  # For grids this small, building them costs as much as using them.
+CACHED_PIXELS = 2**18  # Grids of up to this many pixels are cached, since building one costs as much as using it.
 
 
 def border(images: Tensor) -> Tensor:
