@@ -198,19 +198,19 @@ def test_a_convolved_linear_is_a_linear():
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "twin"),
+    ("name", "options", "faster_layer"),
     [
         ("test_convnext", {"ls_init_value": 1, "act_layer": "gelu"}, OverwritingGELU),
         ("vit_tiny_patch16_224", {"img_size": 32, "depth": 2}, OverwritingGELU),
         ("test_resnet", {"zero_init_last": False}, OverwritingNorm),
     ],
 )
-def test_a_model_with_faster_layers_has_its_own_values_and_gradients(name, options, twin):
+def test_a_model_with_faster_layers_has_its_own_values_and_gradients(name, options, faster_layer):
     model, x = timm.create_model(name, **options), torch.randn(2, 3, 32, 32)
     model(x)  # So that the running statistics aren't the initial ones.
     reference = copy.deepcopy(model.eval()).double()
     use_faster_layers(model)
-    assert {ConvolvedLinear, twin} <= {type(layer) for layer in model.modules()}
+    assert {ConvolvedLinear, faster_layer} <= {type(layer) for layer in model.modules()}
     assert_same_gradients(model, model(x), reference, reference(x.double()))
     with torch.no_grad():
         assert torch.allclose(model(x).double(), reference(x.double()), atol=1e-5)

@@ -10,6 +10,8 @@ from orbitpool.transforms.dense import WHOLE, Margins
 
 
 class PooledNetwork(nn.Module):
+    """One or more pooled trunks, whose features are concatenated under a linear head."""
+
     def __init__(self, pools: Sequence[nn.Module], features: int, outputs: int) -> None:
         super().__init__()
         self.pools = nn.ModuleList(pools)
@@ -29,7 +31,7 @@ class PooledNetwork(nn.Module):
 
 
 class DenseNetwork(nn.Module):
-    """The same at every pixel: standardised images → (batch, output, height, width)."""
+    """A pooled trunk with a linear head at every pixel: standardised images → (batch, output, height, width)."""
 
     def __init__(self, pool: DenseTIPool, features: int, outputs: int) -> None:
         super().__init__()

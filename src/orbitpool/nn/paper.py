@@ -49,8 +49,11 @@ class PaperNet(nn.Module):
         super().__init__()
         check_choice("pooling", pooling, Pooling)
         transforms = rotations(24) if transforms is None else transforms
-        rate = (0.0 if pooling == "outputs" else 0.5) if dropout is None else dropout
-        trunk, head = paper_trunk(channels), nn.Sequential(nn.Dropout(rate), nn.Linear(FEATURES, n_classes))
+        dropout_probability = (0.0 if pooling == "outputs" else 0.5) if dropout is None else dropout
+        trunk, head = (
+            paper_trunk(channels),
+            nn.Sequential(nn.Dropout(dropout_probability), nn.Linear(FEATURES, n_classes)),
+        )
         if pooling != "features":
             trunk, head = nn.Sequential(trunk, head), nn.Sequential()
         self.pool = TIPool(trunk, transforms, reduce="augment" if pooling == "augment" else "max", sample=sample)

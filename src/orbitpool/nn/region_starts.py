@@ -1,4 +1,4 @@
-"""The regions that learning starts from: (region, height, width), in [0, 1]."""
+"""Initial values for pooling regions: (region, height, width), in [0, 1]."""
 
 import math
 from typing import Literal
@@ -27,7 +27,7 @@ def _rings(count: int, height: int, width: int) -> Tensor:
 
 
 def start_regions(init: Start, count: int | None, channels: int, height: int, width: int) -> Tensor:
-    """(channel, region, height, width). Without a `count`, each start has its usual one."""
+    """The initial regions, (channel, region, height, width). Without a `count`, each `init` has its own default."""
     wanted = count or {"global": 1, "pyramid": 5}.get(str(init), 4)
     if init == "random":
         return (0.5 + 0.1 * torch.randn(channels, wanted, height, width)).clamp(0, 1)

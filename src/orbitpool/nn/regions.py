@@ -74,4 +74,5 @@ class RegionPool(nn.Module):
 
 
 def learning_regions(network: nn.Module) -> list[RegionPool]:
+    """The network's `RegionPool`s whose weights are being trained."""
     return [m for m in network.modules() if isinstance(m, RegionPool) and m.unprojected.requires_grad]

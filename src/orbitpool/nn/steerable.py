@@ -14,7 +14,10 @@ ANGLES = 8
 
 
 def _basis(size: int) -> Tensor:
-    """(angle, function, pixel): soft rings times low angular frequencies, which the grid can hold at any angle."""
+    """The filter basis, (angle, function, pixel).
+
+    Its functions are Gaussian rings times low angular frequencies, which the pixel grid can represent at any angle.
+    """
     offsets = torch.arange(size, dtype=torch.float64) - size // 2
     radius, direction = torch.hypot(offsets[:, None], offsets), torch.atan2(-offsets[:, None], offsets)
     direction = direction - torch.arange(ANGLES)[:, None, None].double() * (2 * math.pi / ANGLES)
@@ -28,7 +31,9 @@ def _basis(size: int) -> Tensor:
 
 
 class SteerableConv(nn.Module):
-    """From `inputs` fields, or with `first` from an image's channels, to `outputs` fields.
+    """A steerable convolution from `inputs` fields, or with `first` from an image's channels, to `outputs` fields.
+
+    A field is one filter's responses at all eight angles.
 
     It has the attributes of the `Conv2d` that it amounts to, so that it can be fused like one.
     """

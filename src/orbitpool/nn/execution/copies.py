@@ -16,14 +16,16 @@ FUSED_COPIES = 255  # Winners are stored in a byte.
 
 
 class Pooled(NamedTuple):
+    """Features pooled over Φ."""
+
     values: Tensor
-    """(batch, feature)"""
+    """The pooled features, (batch, feature)."""
     winners: Tensor
-    """(batch, feature): the copy that had each maximum. It is empty for a mean."""
+    """The index of the copy that gave each maximum, (batch, feature). It is empty for a mean."""
 
 
 class CopyFeatures(NamedTuple):
-    """Features of (transform, batch, feature), whose last layers may be left to run together with the maximum."""
+    """The copies' (transform, batch, feature) values. The last layers may be deferred, to fuse with the maximum."""
 
     inputs: Tensor
     closing: list[nn.Module]
@@ -56,8 +58,8 @@ def features_of_copies(
     layers = fusion.layers_of(trunk)
     body, closing = (layers[:-2], layers[-2:]) if for_maximum and ends_in_linear_relu(layers) else (layers, [])
     channels_last = fusion.wants_channels_last(body, images)
-    # A trunk that resizes its input is a large one. Beside it the copies cost nothing, and loading their kernel would
-    # take a third of a second.
+    # A trunk that resizes its input is a large one. Copying takes a negligible share of its time, whereas loading the
+    # copying kernel would take a third of a second.
     if _has_copying_kernel(images, members) and not hasattr(trunk, "working_pixels"):
         from orbitpool.kernels.copies import stacked_copies
 

@@ -17,10 +17,11 @@ from orbitpool.nn.steerable import SteerableConv
 
 Convolution = nn.Conv2d | SteerableConv
 FUSED_WORK = 5e7  # Multiply-adds below which preparing a convolution costs more than it saves.
-FUSED_TAPS = 2**19  # Weights that fit in the cache beside an image; larger convolutions are torch's.
+FUSED_TAPS = 2**19  # The most weights that fit in the cache beside an image. Larger convolutions are left to torch.
 
 
-def _unwatched(module: nn.Module) -> bool:
+def _has_no_hooks(module: nn.Module) -> bool:
+    """Whether the module has no hooks and no replaced `forward`, so that its call can be bypassed."""
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
     return not hooked and "forward" not in module.__dict__
 
@@ -28,15 +29,16 @@ def _unwatched(module: nn.Module) -> bool:
 def starts_with(layers: list[nn.Module], *kinds: type) -> bool:
     """Whether the list starts with exactly these classes."""
     first = layers[: len(kinds)]
-    return [type(layer) for layer in first] == list(kinds) and all(_unwatched(layer) for layer in first)
+    return [type(layer) for layer in first] == list(kinds) and all(_has_no_hooks(layer) for layer in first)
 
 
 def _is_convolution(layer: nn.Module) -> TypeGuard[Convolution]:
-    return type(layer) in (nn.Conv2d, SteerableConv) and _unwatched(layer)
+    return type(layer) in (nn.Conv2d, SteerableConv) and _has_no_hooks(layer)
 
 
 def layers_of(trunk: nn.Module) -> list[nn.Module]:
-    if type(trunk) is nn.Sequential and _unwatched(trunk):
+    """The trunk as a flat list of layers, with nested `Sequential`s unpacked."""
+    if type(trunk) is nn.Sequential and _has_no_hooks(trunk):
         return [layer for child in trunk for layer in layers_of(child)]
     return [trunk]
 
@@ -48,7 +50,10 @@ def eager() -> bool:
 
 @cache
 def _triton_works(device: torch.device) -> bool:
-    """Our kernels need Ampere or later. Triton needs a C compiler and Python's headers, which only a launch shows."""
+    """Whether our Triton kernels run here. They need Ampere or later.
+
+    Triton also needs a C compiler and Python's headers, which only a trial launch can confirm.
+    """
     if not find_spec("triton") or torch.cuda.get_device_capability(device)[0] < 8:
         return False
     try:
@@ -75,11 +80,12 @@ def wants_channels_last(layers: list[nn.Module], images: Tensor) -> bool:
 
 
 def kernel_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
-    """What a fused kernel would return for these operands, or None where there is no kernel."""
+    """The dtype that a fused kernel would return for these operands, or None if no kernel applies."""
     if x.is_cpu:
         usable = eager() or (torch.compiler.is_compiling() and not torch.compiler.is_exporting())
     else:
-        usable = has_triton(x) and x.numel() // x.shape[1] * len(weight) < 2**30  # They count in 32 bits.
+        # The Triton kernels index with 32-bit integers.
+        usable = has_triton(x) and x.numel() // x.shape[1] * len(weight) < 2**30
     if not usable or weight.dtype != torch.float32 or len(weight) % 8 or not x.numel():
         return None
     dtype = torch.get_autocast_dtype(x.device.type) if torch.is_autocast_enabled(x.device.type) else torch.float32
@@ -87,23 +93,26 @@ def kernel_dtype(x: Tensor, weight: Tensor) -> torch.dtype | None:
 
 
 def call_kernel(operator: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
-    """Prediction goes straight to the kernel: an operator's first call imports torch's compiler, for seconds."""
+    """Call a fused operator. Prediction calls its kernel directly, since the operator imports torch's compiler.
+
+    That import takes seconds.
+    """
     if eager() and not torch.is_grad_enabled() and type(arguments[0]) is Tensor:
         return DIRECT[operator](*arguments)
     return operator(*arguments)
 
 
-def _halves(pool: nn.Module) -> bool:
+def _is_2x2_pool(pool: nn.Module) -> bool:
     assert isinstance(pool, nn.MaxPool2d)
     settings = (pool.kernel_size, 2), (pool.stride, 2), (pool.padding, 0), (pool.dilation, 1)
     return all(got in (want, (want, want)) for got, want in settings) and not (pool.ceil_mode or pool.return_indices)
 
 
-def _pooling(rest: list[nn.Module]) -> bool:
+def _starts_with_relu_and_pool(rest: list[nn.Module]) -> bool:
     """Whether the next two layers are a ReLU and 2 × 2 max-pooling, in either order."""
     if starts_with(rest, nn.ReLU, nn.MaxPool2d):
-        return _halves(rest[1])
-    return starts_with(rest, nn.MaxPool2d, nn.ReLU) and _halves(rest[0])
+        return _is_2x2_pool(rest[1])
+    return starts_with(rest, nn.MaxPool2d, nn.ReLU) and _is_2x2_pool(rest[0])
 
 
 def _fused(conv: Convolution, weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor | None:
@@ -139,7 +148,7 @@ def _convolve(conv: Convolution, rest: list[nn.Module], x: Tensor) -> tuple[Tens
     if norm is not None and not norm.training and norm.affine and norm.track_running_stats:
         gain, shift = folded(norm, 0 if bias is None else bias)
         weight, bias, rest = (weight * gain[:, None, None, None]).to(weight.dtype), shift.to(weight.dtype), rest[1:]
-    pooling = _pooling(rest)
+    pooling = _starts_with_relu_and_pool(rest)
     if pooling and work >= FUSED_WORK and (fused := _fused(conv, weight, bias, x)) is not None:
         return fused, rest[2:]
     y = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
@@ -149,15 +158,15 @@ def _convolve(conv: Convolution, rest: list[nn.Module], x: Tensor) -> tuple[Tens
 
 
 def run(layers: list[nn.Module], x: Tensor, channels_last: bool = False) -> Tensor:
-    """`channels_last` says which layout to hand to layers that aren't torch's own."""
+    """Apply the layers to x, fusing where possible. `channels_last` is the layout that third-party layers get."""
     layout = torch.channels_last if channels_last else torch.contiguous_format
     while layers:
         layer, *layers = layers
         if _is_convolution(layer) and layer.padding_mode == "zeros" and x.ndim == 4:
             x, layers = _convolve(layer, layers, x)
             continue
-        foreign = layer._modules or not type(layer).__module__.startswith(("torch.nn.", "orbitpool."))
-        if foreign and torch.is_tensor(x) and x.ndim == 4:
+        third_party = layer._modules or not type(layer).__module__.startswith(("torch.nn.", "orbitpool."))
+        if third_party and torch.is_tensor(x) and x.ndim == 4:
             x = x.contiguous(memory_format=layout)  # Someone else's layer may call `view`.
         x = layer(x)
     return x

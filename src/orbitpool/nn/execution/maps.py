@@ -19,13 +19,13 @@ def maps_of_copies(
     trunk: nn.Module, images: Tensor, transforms: TransformSet, margins: Margins, stride: int, halo: int
 ) -> Iterator[Tensor]:
     """φ⁻¹(f(φ(x))) for each member φ, in Φ's order. Copies of one shape share a call of the trunk."""
-    members, room, square = transforms.members, 1, False
+    members, chunk_size, square = transforms.members, 1, False
     if not torch.compiler.is_exporting():
         batch, square = max(1, images.shape[0]), images.shape[-2] == images.shape[-1]
-        room = max(1, copies_at_once(trunk, images, batch * len(members)) // batch)
-    for first in range(0, len(members), room):
+        chunk_size = max(1, copies_at_once(trunk, images, batch * len(members)) // batch)
+    for first in range(0, len(members), chunk_size):
         alike: dict[tuple[tuple[Step, ...], bool, Margins], list[Member]] = {}
-        for member in members[first : first + room]:
+        for member in members[first : first + chunk_size]:
             place = margins.turned(member.turn) if member.steps else WHOLE
             alike.setdefault((member.steps, member.turn.swaps_axes and not square, place), []).append(member)
         made: dict[Member, Tensor] = {}
@@ -34,7 +34,7 @@ def maps_of_copies(
             maps = there_and_back(partial(_same_size_maps, trunk, stride), copies, steps, place, stride, halo)
             parts = maps.chunk(len(group)) if len(group) > 1 else [maps]
             made |= {member: member.turn.inverse()(part) for member, part in zip(group, parts, strict=True)}
-        yield from (made[member] for member in members[first : first + room])
+        yield from (made[member] for member in members[first : first + chunk_size])
 
 
 def _same_size_maps(trunk: nn.Module, stride: int, copies: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ def _same_size_maps(trunk: nn.Module, stride: int, copies: Tensor) -> Tensor:
 
 
 class _Maximum(torch.autograd.Function):
-    """`torch.maximum` would share a tie's gradient, and `where` is not vectorised. Here the first wins a tie."""
+    """A maximum whose first operand wins ties. `torch.maximum` splits their gradient; `where` isn't vectorised."""
 
     @staticmethod
     def forward(ctx: Any, first: Tensor, second: Tensor) -> Tensor:

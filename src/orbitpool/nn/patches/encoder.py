@@ -12,12 +12,12 @@ from orbitpool.nn.execution.chunks import fitting_in_memory
 from orbitpool.nn.execution.fusion import eager, has_triton
 
 EPSILON = 10.0  # Added to a patch's variance; it assumes pixels on the 0-255 scale.
-MAX_CODES, MAX_PATCH_VALUES = 2**15, 4096
-DEVICE_VALUES = 2**28
+MAX_CODES, MAX_PATCH_VALUES = 2**15, 4096  # Limits on the dictionary's size and on the values in one patch.
+DEVICE_VALUES = 2**28  # Images are encoded in chunks of at most about this many patch-to-centroid distances.
 
 
 def normalise(patches: Tensor) -> Tensor:
-    """Each patch, along the last axis, less its mean and over √(variance + 10)."""
+    """Subtract each patch's mean, along the last axis, and divide by √(variance + 10)."""
     centred = patches - patches.mean(-1, keepdim=True)
     return centred * torch.rsqrt(centred.square().sum(-1, keepdim=True) / max(patches.shape[-1] - 1, 1) + EPSILON)
 
@@ -25,8 +25,8 @@ def normalise(patches: Tensor) -> Tensor:
 def cell_spans(length: int, side: int, stride: int, cell: int) -> list[range]:
     """The patch positions in each cell along one axis.
 
-    Cells differ by at most one position and lie symmetrically, so none is dropped; where that takes it, the
-    two middle cells share one.
+    The cells lie symmetrically, differ in size by at most one position, and cover every position. Where symmetry
+    requires it, the two middle cells share a position.
     """
     positions = (length - side) // stride + 1
     count, first = max(1, round(positions / cell)), (length - side) % stride // 2
@@ -80,9 +80,8 @@ class PatchEncoder(nn.Module):
         values = images[0, 0].numel() * max(self.centroids.shape)
         fused = images.dtype == torch.float32 and has_triton(images) and values < 2**30
         encode = self._with_triton if fused else self._with_torch
-        size = max(
-            1, fitting_in_memory(images.device, DEVICE_VALUES, 16) // values
-        )  # Four float32 arrays of distances.
+        # Each value takes 16 bytes, for four float32 arrays of distances.
+        size = max(1, fitting_in_memory(images.device, DEVICE_VALUES, 16) // values)
         parts = [encode(part, rows, columns) for part in images.split(size)]
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 

@@ -1,4 +1,4 @@
-"""Both papers together: copy → patch codes → regions → maximum over Φ."""
+"""TI-pooling combined with learned regions: copy → patch codes → regions → maximum over Φ."""
 
 import math
 from itertools import pairwise
@@ -15,7 +15,7 @@ from orbitpool.transforms import TransformSet
 from orbitpool.transforms.members import Turn
 from orbitpool.transforms.warps import Fill
 
-CODE_VALUES = 2**21  # What a CPU's cache holds; a GPU takes 32 times as many.
+CODE_VALUES = 2**21  # The codes computed at once: what a CPU's cache holds. A GPU takes 32 times as many.
 
 
 def to_blocks(codes: Tensor, turns: int) -> Tensor:
@@ -33,12 +33,16 @@ def from_blocks(blocks: Tensor, turns: int, codes: int) -> Tensor:
 
 
 def squash(sums: Tensor, root: bool) -> Tensor:
-    """A fourth root tames the codes' long tails. It is taken of one more, being too steep at zero."""
+    """Compress the codes' long tails with a fourth root. Add 1 before the root, whose slope is infinite at zero."""
     return (sums + 1).sqrt().sqrt() if root else sums
 
 
 def region_sums(weight: Tensor, blocks: Tensor, rows: Tensor, views: Tensor, table: Tensor, root: bool) -> Tensor:
-    """Equation 2 for a `RegionPool`'s weight, on views of rows of blocked codes, squashed: (item, region, code)."""
+    """Pool codes under a `RegionPool`'s weight (equation 2) and `squash` them, giving (item, region, code).
+
+    `blocks` is in the layout of `to_blocks`. Each item is one of its `rows`, read through one of the `views` in
+    `table`.
+    """
     turns = table.shape[1]
     blocked = to_blocks(weight.flatten(2).permute(1, 2, 0), turns).unflatten(2, (turns, -1)).permute(1, 2, 3, 0, 4)
     if blocks.is_cpu and weight.dtype == torch.float32 and eager():
@@ -92,7 +96,7 @@ class PatchPool(nn.Module):
         self.register_buffer("table", table, persistent=False)
 
     def encode(self, images: Tensor) -> Tensor:
-        """(image × encoded copy, cell, code)."""
+        """The codes of each copy that needs its own encoding, as (image × encoded copy, cell, code)."""
         copies = torch.stack(self.encoded(images, fill=self.fill), dim=1).flatten(0, 1)
         return self.encoder(copies).flatten(1, 2)
 
@@ -103,7 +107,7 @@ class PatchPool(nn.Module):
         return region_sums(weight, blocks, rows, views, self.table, self.root).unflatten(0, (-1, count))
 
     def pooled(self, blocks: Tensor, images: Tensor, augmentations: Tensor, weight: Tensor) -> Tensor:
-        """(image, region, code) for these images of `blocks`, each under one member of `augment`."""
+        """The maximum over Φ, (image, region, code), for these images of `blocks`, each under one augmentation."""
         each = self._each_member(blocks, images, augmentations, weight)
         return each.squeeze(1) if len(self.transforms) == 1 else each.max(1).values
 

@@ -22,7 +22,7 @@ def generated(turns: Iterable[Turn]) -> list[Turn]:
 
 
 def _split(member: Member, group: Sequence[Turn], cell: int | None) -> tuple[Member, Turn, int, int]:
-    """(what to encode, then a turn of its codes, then cells down and right)."""
+    """Factor a member into the copy to encode, a turn of its codes, and a shift in cells down and right."""
     warp = member.steps[0] if member.steps else Warp()
     if member.turn in group and len(member.steps) <= 1 and isinstance(warp, Warp):
         down, right = (warp.down / cell, warp.right / cell) if cell else (warp.down / 1e9, warp.right / 1e9)

@@ -64,7 +64,7 @@ def suits_steering(transforms: TransformSet) -> bool:
 
 
 class SteerablePool(TIPool):
-    """Around a steerable trunk: copies a quarter turn apart have the same features, so one in four is made."""
+    """TI-pooling of a steerable trunk. Copies a quarter turn apart have equal features, so only one in four is made."""
 
     def __init__(self, trunk: nn.Module, transforms: TransformSet, *, fill: Fill) -> None:
         super().__init__(trunk, transforms, fill=fill)

@@ -11,7 +11,7 @@ from orbitpool.nn.execution.fusion import eager, folded
 
 
 class ConvolvedLinear(nn.Linear):
-    """Computed as a 1 × 1 convolution on a CPU: torch's float32 `linear` runs at half that rate on AMD processors."""
+    """A linear layer run as a 1 × 1 convolution on a CPU: torch's float32 `linear` is half as fast on AMD."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not (x.is_cpu and x.dtype == torch.float32 and x.numel() and eager()) or torch.is_autocast_enabled("cpu"):
@@ -21,11 +21,15 @@ class ConvolvedLinear(nn.Linear):
 
 
 class OverwritingGELU(nn.Module):
+    """A GELU that works in place when no gradient is needed."""
+
     def forward(self, x: Tensor) -> Tensor:
         return torch.ops.aten.gelu_(x) if eager() and not x.requires_grad else F.gelu(x)
 
 
 class OverwritingNorm(nn.BatchNorm2d):
+    """A BatchNorm that works in place during prediction."""
+
     def forward(self, x: Tensor) -> Tensor:
         if self.training or torch.is_grad_enabled() or x.dtype != torch.float32 or not eager():
             return super().forward(x)
@@ -34,7 +38,10 @@ class OverwritingNorm(nn.BatchNorm2d):
 
 
 def use_faster_layers(model: nn.Module) -> None:
-    """Inputs are overwritten only where nothing else reads them: inside an MLP, and in a plain ResNet."""
+    """Swap the faster layers into a timm model.
+
+    Inputs are overwritten only where nothing else reads them: inside an MLP, and in a plain ResNet.
+    """
     from timm.layers import GELU, Mlp
     from timm.models import ResNet
 

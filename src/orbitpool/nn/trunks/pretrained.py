@@ -14,12 +14,13 @@ from orbitpool.nn.trunks.timm_models import create_model
 from orbitpool.transforms.framing import rescale
 
 Regions = Literal["rings", "average", "learned"]
-LAYERS = 4  # Middle layers suit images unlike photographs far better than the last one alone.
-MOST_TRIPLETS = 4
+# How many layers give features. Middle ones suit images unlike photographs far better than the last one alone.
+FEATURE_LAYERS = 4
+MAX_TRIPLETS = 4  # A frozen model takes channels in groups of three, up to this many groups.
 
 
 def _grid(side: int) -> int:
-    """The regions' side: at most 8, and if possible one that whole cells of the map add up to."""
+    """The side of the regions' grid for a map of this side: at most 8, and if possible a divisor of it."""
     return next((grid for grid in range(8, 3, -1) if side % grid == 0), min(side, 8))
 
 
@@ -52,14 +53,17 @@ class PretrainedTrunk(nn.Module):
         download: bool = True,
     ) -> None:
         super().__init__()
-        self.triplets = channels in (1, 3) or (frozen and channels <= 3 * MOST_TRIPLETS)
+        self.triplets = channels in (1, 3) or (frozen and channels <= 3 * MAX_TRIPLETS)
         self.model, self.size = create_model(name, size, 3 if self.triplets else channels, download)
         self.working_pixels = self.size**2 * (-(-channels // 3) if self.triplets else 1)
         self.zoom, self.options = zoom, dict[str, Any]()
         if hasattr(self.model, "forward_intermediates"):
             count = len(self.model.feature_info[:stages])
-            step = max(1, count // LAYERS)
-            self.options = {"indices": list(range(count - 1, -1, -step))[:LAYERS][::-1], "intermediates_only": True}
+            step = max(1, count // FEATURE_LAYERS)
+            self.options = {
+                "indices": list(range(count - 1, -1, -step))[:FEATURE_LAYERS][::-1],
+                "intermediates_only": True,
+            }
             if "return_prefix_tokens" in inspect.signature(self.model.forward_intermediates).parameters:
                 self.options |= {
                     "norm": True,
@@ -88,7 +92,7 @@ class PretrainedTrunk(nn.Module):
         return self
 
     def _outputs(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """Feature maps, and vectors (class tokens, or the output of a model that shows no layers)."""
+        """Feature maps, and vectors: class tokens, or the output of a model that doesn't expose its layers."""
         channels = images.shape[1]
         if self.triplets and channels != 3:
             images = images[:, [k % channels for k in range(-(-channels // 3) * 3)]].reshape(-1, 3, *images.shape[2:])

@@ -38,7 +38,7 @@ def _check_name(name: str, download: bool) -> None:
 
 
 def _why_no_weights(name: str, error: BaseException) -> str:
-    """The hub's client wraps its errors, so the reason may be further down the chain."""
+    """The message for a failed download. The hub's client wraps its errors, so the whole chain is searched."""
     from huggingface_hub import constants, errors
 
     causes = [error]
@@ -65,7 +65,7 @@ def _why_no_weights(name: str, error: BaseException) -> str:
 
 @contextmanager
 def _quiet_download(name: str) -> Iterator[None]:
-    """Report the download as a task of ours, in place of the bar that the hub's client would print."""
+    """Report the download through our progress callback, in place of the bar that the hub's client would print."""
     from huggingface_hub import constants, utils
 
     switchable = constants.HF_HUB_DISABLE_PROGRESS_BARS is None and not utils.are_progress_bars_disabled()

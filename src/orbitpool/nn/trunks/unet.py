@@ -1,4 +1,4 @@
-"""The segmenter's trunk: a U-Net that works at half resolution and writes features at full."""
+"""The segmenter's trunk: a U-Net that works at half resolution and outputs features at full resolution."""
 
 from collections.abc import Sequence
 from itertools import pairwise
