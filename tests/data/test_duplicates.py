@@ -42,7 +42,7 @@ def originals(images, labels):
 @pytest.mark.parametrize("shape", [(40, 40), (36, 54)])
 @pytest.mark.parametrize("leaf", [1024, 128])
 def test_copies_and_only_copies_are_joined(shape, leaf, monkeypatch):
-    monkeypatch.setattr(duplicates, "LEAF", leaf)
+    monkeypatch.setattr(duplicates, "LEAF_SIZE", leaf)
     images = [edit(image) for image in textures(60, shape) for edit in EDITS]
     found = originals(images, np.arange(len(images)) // len(EDITS) % 2).reshape(60, -1)
     assert (found == found[:, :1]).all()

@@ -121,7 +121,7 @@ def test_duplicates_and_groups_do_not_leak(monkeypatch):
         backbone=nn.Sequential(nn.Flatten(), nn.Linear(64, 512)), finetune=False, random_state=0
     )
     assert op.cross_validate(model, alike, labels).accuracy < 0.75
-    monkeypatch.setattr(duplicates, "CLOSE", 0)  # From here on, only exact copies are recognised.
+    monkeypatch.setattr(duplicates, "MAX_COPY_DISTANCE", 0)  # From here on, only exact copies are recognised.
     assert op.cross_validate(model, alike, labels).accuracy > 0.95  # The control: near-copies on both sides.
     assert op.cross_validate(model, alike, labels, groups=np.arange(160) // 4).accuracy < 0.75
     assert op.cross_validate(model, turned, labels).accuracy < 0.75

@@ -13,13 +13,15 @@ from orbitpool.transforms.warps import Fill, apply_steps, positions, resample
 
 
 def uniform(reach: float, *shape: int, like: Tensor) -> Tensor:
+    """Uniform noise between -`reach` and `reach`, on the device of `like`."""
     return torch.empty(shape, device=like.device).uniform_(-reach, reach)
 
 
 def angle_gap(transforms: TransformSet) -> float:
-    """The spacing of Φ's angles if they stand for all angles between them, else 0.
+    """The smallest spacing between Φ's angles, in degrees; or 0 if Φ has fewer than three angles.
 
-    Two angles don't: a half turn alone says nothing about the angles on the way.
+    Three or more angles are taken to mean that every angle between them can occur. A half turn alone doesn't imply
+    that.
     """
     angles = sorted({round(member.angle, 3) for member in transforms})
     return min(b - a for a, b in zip(angles, [*angles[1:], angles[0] + 360], strict=True)) if len(angles) > 2 else 0
@@ -27,7 +29,11 @@ def angle_gap(transforms: TransformSet) -> float:
 
 @dataclass(frozen=True)
 class Jitter:
-    """How far each change goes. Lengths are fractions of the side; intensities, of the standard deviation."""
+    """The strength of each augmentation.
+
+    Lengths are fractions of the image's side, and intensities are in standard deviations. `light` varies contrast and
+    brightness, and `focus` blurs or sharpens.
+    """
 
     zoom: float = 0.0
     stretch: float = 0.0
@@ -37,12 +43,12 @@ class Jitter:
     focus: float = 0.6
 
     def scaled(self, factor: float) -> "Jitter":
-        """Weaker or stronger, except in sharpness, which must always cover resampling's blur."""
+        """This jitter multiplied by `factor`, except for `focus`, which must always cover the blur of resampling."""
         return Jitter(**{name: value * factor for name, value in vars(self).items()} | {"focus": self.focus})
 
 
 class Augmenter:
-    """A random member of Φ, any angle between Φ's own, and some jitter, all in one resampling."""
+    """Applies a random member of Φ, a random angle between Φ's own, and jitter, all in one resampling."""
 
     def __init__(self, transforms: TransformSet, jitter: Jitter, fill: Fill, device: torch.device) -> None:
         self.jitter, self.fill, self.gap = jitter, fill, math.radians(angle_gap(transforms))
@@ -60,7 +66,7 @@ class Augmenter:
         return torch.randint(len(self.poses), (count,), device=self.poses.device)
 
     def sources(self, drawn: Tensor, size: int) -> Tensor:
-        """(batch, size, size, 2): where each pixel comes from, in pixels from the centre."""
+        """The position that each output pixel is read from: (batch, size, size, 2), in pixels from the centre."""
         count, jitter, like = len(drawn), self.jitter, self.poses
         angle, mirror, scale, right, down = self.poses[drawn].T[..., None, None]
         noise = uniform(1, 6, count, 1, 1, like=like)
@@ -78,7 +84,7 @@ class Augmenter:
         return where.permute(0, 2, 3, 1)
 
     def relight(self, images: Tensor) -> Tensor:
-        """Vary contrast and brightness; and sharpness, so that resampling's blur tells the network nothing."""
+        """Vary contrast, brightness and sharpness. The last keeps the network from using resampling's blur as a cue."""
         count, channels, jitter = *images.shape[:2], self.jitter
         if jitter.focus:
             padded = F.pad(images, (1, 1, 1, 1), "replicate")
@@ -89,7 +95,7 @@ class Augmenter:
         return torch.addcmul(offset, images, gain.exp())
 
     def __call__(self, images: Tensor) -> Tensor:
-        """Square, standardised images in; the same shape out."""
+        """Augment a batch of square, standardised images. Their shape is kept."""
         size, drawn = images.shape[-1], self.draw(len(images))
         images = resample(images, self.sources(drawn, size) * (2 / size), self.fill)
         for index, steps in enumerate(self.customs):

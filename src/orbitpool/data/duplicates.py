@@ -17,17 +17,20 @@ from torch import Tensor
 
 from orbitpool.data.ring_spectra import aligned_distances, ring_spectra, thumbnails
 
-NEIGHBOURS = 40
-CLOSE = 0.7  # A correlation of 0.75. Unrelated images are up to 1.4 apart.
-GAP, CANDIDATE_GAP = 1.5, 1.2  # Ratios of one neighbour's distance to that of the one before.
-ROUNDING = 0.01  # Distances under this count as equal: rounding the pixels to 8 bits can cause them.
-MOST_OF_A_CLASS = 1 / 3  # More similar images than this are how the class looks, and not copies.
-MOST_OF_A_SMALL_CLASS = 4  # So many may be copies if they are no more than half of the class.
-LEAF, TREES = 1024, 4
+NEIGHBOURS = 40  # How many nearest neighbours of each image are examined.
+# The largest distance between copies: a correlation of 0.75. Unrelated images are up to 1.4 apart.
+MAX_COPY_DISTANCE = 0.7
+# A gap is a neighbour this many times as far away as the one before it. The smaller ratio picks candidates, and the
+# larger one confirms them.
+GAP_RATIO, CANDIDATE_GAP_RATIO = 1.5, 1.2
+ROUNDING_DISTANCE = 0.01  # Distances under this count as equal: rounding the pixels to 8 bits can cause them.
+MAX_CLASS_SHARE = 1 / 3  # If a larger share of a class looks alike, that is the class's appearance and not copying.
+MAX_IN_SMALL_CLASS = 4  # In a small class this many images may be copies, as long as they are at most half of it.
+LEAF_SIZE, TREES = 1024, 4  # The neighbour search's most images in a leaf, and its number of random projection trees.
 
 
 def fingerprint(image: np.ndarray) -> int:
-    """A number that is the same for (height, width, channel) under every quarter turn and flip."""
+    """A hash of a (height, width, channel) image that is the same under every quarter turn and flip."""
     bits = image.view(f"u{image.itemsize}") if image.itemsize <= 8 else image
     profiles = []
     for axis in 0, 1:
@@ -38,7 +41,7 @@ def fingerprint(image: np.ndarray) -> int:
 
 def _leaves(points: Tensor, rows: Tensor, random: np.random.Generator) -> Iterator[Tensor]:
     """The leaves of a random projection tree: the rows are halved along random directions until they are few."""
-    if len(rows) <= LEAF:
+    if len(rows) <= LEAF_SIZE:
         yield rows
         return
     direction = torch.from_numpy(random.standard_normal(points.shape[1], np.float32))
@@ -47,10 +50,13 @@ def _leaves(points: Tensor, rows: Tensor, random: np.random.Generator) -> Iterat
 
 
 def _nearest(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Distances and indices, (point, count), of each point's nearest others. Beyond one leaf it is approximate."""
+    """The distances and indices, (point, count), of each point's nearest neighbours.
+
+    The search is approximate if the points don't fit in one leaf.
+    """
     distances = torch.full((len(points), count), torch.inf)
     indices, random = torch.full((len(points), count), -1), np.random.default_rng(0)
-    for _ in range(1 if len(points) <= LEAF else TREES):
+    for _ in range(1 if len(points) <= LEAF_SIZE else TREES):
         for rows in _leaves(points, torch.arange(len(points)), random):
             found = torch.cdist(points[rows], points[rows]).fill_diagonal_(torch.inf).topk(count, largest=False)
             merged, order = torch.cat([indices[rows], rows[found.indices]], dim=1).sort()
@@ -62,33 +68,37 @@ def _nearest(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _before_gap(distances: Tensor, gap: float, most: Tensor) -> Tensor:
-    """For rows of rising distances, how many close ones precede the last gap; fewer than `most`."""
-    distances, counts = distances.clamp(min=ROUNDING), torch.arange(1, distances.shape[1])
-    gaps = (distances[:, 1:] > gap * distances[:, :-1]) & (distances[:, :-1] < CLOSE) & (counts < most[:, None])
+    """For each row of sorted distances, the number of close neighbours before its last gap, kept below `most`."""
+    distances, counts = distances.clamp(min=ROUNDING_DISTANCE), torch.arange(1, distances.shape[1])
+    gaps = (
+        (distances[:, 1:] > gap * distances[:, :-1])
+        & (distances[:, :-1] < MAX_COPY_DISTANCE)
+        & (counts < most[:, None])
+    )
     return (gaps * counts).amax(1)
 
 
 def _copies(view: np.ndarray, most: Tensor) -> Iterator[Tensor]:
-    """(2, pair): images that are copies, by their ring spectra. No image has `most` copies or more."""
+    """Yield (2, pair) indices of images whose ring spectra show them to be copies. Each has fewer than `most`."""
     spectra = torch.view_as_complex(torch.from_numpy(view).float())
     spectra /= torch.linalg.vector_norm(spectra, dim=(1, 2), keepdim=True).clamp(min=0.5)  # Undo float16's error.
     distances, neighbours = _nearest(spectra.abs().flatten(1), min(NEIGHBOURS, len(view) - 1))
     # Magnitudes don't depend on the angle. Only where they show a gap is every angle tried, to confirm it.
-    candidates = _before_gap(distances, CANDIDATE_GAP, most)
+    candidates = _before_gap(distances, CANDIDATE_GAP_RATIO, most)
     for rows in candidates.nonzero()[:, 0].split(256):
         aligned, order = aligned_distances(spectra[rows, None], spectra[neighbours[rows]]).sort()
-        confirmed = _before_gap(aligned, GAP, candidates[rows] + 1)
+        confirmed = _before_gap(aligned, GAP_RATIO, candidates[rows] + 1)
         row, place = (torch.arange(order.shape[1]) < confirmed[:, None]).nonzero().T
         yield torch.stack([rows[row], neighbours[rows[row], order[row, place]]])
 
 
 def components(pairs: np.ndarray, count: int) -> np.ndarray:
-    """Number `count` things so that those linked by (2, pair) share a number."""
+    """The connected component of each of `count` nodes, given the graph's edges as (2, pair)."""
     return connected_components(coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (count, count)), directed=False)[1]
 
 
 class DuplicateFinder:
-    """Keeps about a kilobyte of each image that is added."""
+    """Collects images one at a time, keeping about a kilobyte of each, and then groups those that are copies."""
 
     def __init__(self) -> None:
         self.fingerprints: list[int] = []
@@ -97,19 +107,19 @@ class DuplicateFinder:
 
     def add(self, image: np.ndarray) -> None:
         self.fingerprints.append(fingerprint(image))
-        if len(self._waiting) == LEAF:
+        if len(self._waiting) == LEAF_SIZE:
             self._spectra.append(ring_spectra(np.array(self._waiting)))
             self._waiting.clear()
         self._waiting.append(thumbnails(image))
 
     def originals(self, labels: np.ndarray) -> np.ndarray:
-        """A number for each image, which its copies share. `labels` are the images' class numbers."""
+        """A group number for each image, which it shares with its copies. `labels` are the images' class numbers."""
         _, first, exact = np.unique(self.fingerprints, return_index=True, return_inverse=True)
         if len(first) < 3:
             return exact
         spectra = np.concatenate([*self._spectra, ring_spectra(np.array(self._waiting))])[first]
         class_sizes = np.bincount(labels[first])[labels[first]]
-        most = np.maximum(MOST_OF_A_CLASS * class_sizes, np.minimum(class_sizes / 2, MOST_OF_A_SMALL_CLASS))
+        most = np.maximum(MAX_CLASS_SHARE * class_sizes, np.minimum(class_sizes / 2, MAX_IN_SMALL_CLASS))
         views = [0] if np.array_equal(spectra[:, 0], spectra[:, 1]) else [0, 1]
         pairs = [pair for view in views for pair in _copies(spectra[:, view], torch.from_numpy(most).floor())]
         links = torch.cat(pairs, dim=1).numpy()

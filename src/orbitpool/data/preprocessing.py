@@ -18,10 +18,10 @@ from orbitpool.runtime.devices import moved_if_small
 from orbitpool.transforms.framing import rescale
 from orbitpool.transforms.warps import Fill
 
-MAX_FRAME = 8192
+MAX_FRAME = 8192  # The longest side, in pixels, that a frame may have.
 Side = Annotated[int, Field(gt=0, le=MAX_FRAME)]
-BATCH_VALUES = 2**19
-HALF_LIMIT = 6e4  # Within what float16 holds.
+BATCH_VALUES = 2**19  # Images are batched up to this many values (pixels × channels).
+FLOAT16_LIMIT = 6e4  # Values are clipped to this, so that they stay finite in float16.
 TRAINING_BYTES = 2**30  # Framed training images beyond this go to a temporary file.
 
 
@@ -37,14 +37,14 @@ class Scaling(BaseModel, frozen=True):
 
 
 class Framing(Scaling, frozen=True):
-    """How raw images become a network's input: standardised, then whole inside a square."""
+    """Turns raw images into a network's input: it standardises them and fits each, uncropped, into a square."""
 
     size: Side
     span: Side
-    """What an image's longer side is scaled to."""
+    """The length in pixels that an image's longer side is scaled to."""
     fill: Fill
     oblong: tuple[Side, Side] | None = None
-    """A frame to use in place of the square."""
+    """The (height, width) of a rectangular frame to use in place of the square."""
 
     def __call__(self, images: Tensor) -> Tensor:
         """(batch, channel, height, width) → (batch, channel, size, size)."""
@@ -56,9 +56,9 @@ class Framing(Scaling, frozen=True):
 def raw_batches(
     images: Images, pixels: PixelFormat, indices: Iterable[int] | None = None, failed: dict[int, str] | None = None
 ) -> Iterator[Tensor]:
-    """Batches of raw values, (batch, channel, height, width), of neighbours that have one size.
+    """Yield unstandardised (batch, channel, height, width) batches of consecutive images that have the same size.
 
-    Given `failed`, an unusable image is noted there and skipped.
+    If `failed` is given, an unusable image is skipped, and its error is stored there under its index.
     """
 
     def conformed() -> Iterator[np.ndarray]:
@@ -83,7 +83,7 @@ def framed_images(images: Images, pixels: PixelFormat, framing: Framing) -> Tens
     shape = len(images), pixels.channels, framing.size, framing.size
     result, done = torch.from_numpy(large_array(shape, np.float16, memory=TRAINING_BYTES)), 0
     for batch in raw_batches(images, pixels):
-        result[done : done + len(batch)] = framing(batch).clamp(-HALF_LIMIT, HALF_LIMIT)
+        result[done : done + len(batch)] = framing(batch).clamp(-FLOAT16_LIMIT, FLOAT16_LIMIT)
         done += len(batch)
     return result
 
@@ -91,10 +91,10 @@ def framed_images(images: Images, pixels: PixelFormat, framing: Framing) -> Tens
 def standardised_images(
     images: Images, pixels: PixelFormat, scaling: Scaling, shapes: np.ndarray, device: torch.device
 ) -> list[Tensor]:
-    """Each image at its own size, (channel, height, width)."""
+    """The standardised images in float16, each as (channel, height, width) at its own size."""
     sizes = (shapes.prod(1) * pixels.channels).tolist()
     stored = moved_if_small(torch.from_numpy(large_array((sum(sizes),), np.float16, memory=TRAINING_BYTES)), device)
     results = [part.view(-1, *shape) for part, shape in zip(stored.split(sizes), shapes.tolist(), strict=True)]
     for result, raw in zip(results, chain.from_iterable(raw_batches(images, pixels)), strict=True):
-        result.copy_(scaling(raw).clamp(-HALF_LIMIT, HALF_LIMIT))
+        result.copy_(scaling(raw).clamp(-FLOAT16_LIMIT, FLOAT16_LIMIT))
     return results

@@ -11,13 +11,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-SIDE, RINGS, HARMONICS = 32, 8, 14
-ANGLES = 96  # Both the samples on a ring and the turns that are tried.
+THUMBNAIL_SIDE = 32  # The side of a thumbnail, in pixels.
+RINGS, HARMONICS = 8, 14  # The rings that are sampled, and the Fourier coefficients that are kept of each.
+ANGLES = 96  # The number of samples on a ring, and also of the rotations that are tried.
 LARGEST_VALUE = 1e30  # Beyond this a float marks a missing pixel.
 
 
 def thumbnails(image: np.ndarray) -> np.ndarray:
-    """(2, SIDE, SIDE) in grey, of (height, width, channel): all of it stretched to a square, and its central square.
+    """Two grey, square thumbnails of a (height, width, channel) image: all of it stretched, and its central square.
 
     The first survives a resizing that changes the aspect ratio, and the second survives a turn by any angle.
     """
@@ -29,26 +30,31 @@ def thumbnails(image: np.ndarray) -> np.ndarray:
     picture, (height, width), side = Image.fromarray(grey), grey.shape, min(grey.shape)
     centre = (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
     boxes = [None] if height == width else [None, centre]
-    views = [np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box)) for box in boxes]
+    views = [
+        np.asarray(picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, box)) for box in boxes
+    ]
     return np.array([views[0], views[-1]])
 
 
 @cache
 def _ring_transform() -> np.ndarray:
-    """(pixel, ring × harmonic × 2): from a thumbnail to the real and imaginary parts of its rings' spectra."""
-    radii = (np.arange(RINGS) + 0.5) * (SIDE / 2 - 1) / RINGS
+    """The matrix, (pixel, ring × harmonic × 2), from a thumbnail to the real and imaginary parts of its spectra."""
+    radii = (np.arange(RINGS) + 0.5) * (THUMBNAIL_SIDE / 2 - 1) / RINGS
     points = radii[:, None] * np.exp(2j * np.pi * np.arange(ANGLES) / ANGLES)
-    axis = np.arange(SIDE) - (SIDE - 1) / 2
+    axis = np.arange(THUMBNAIL_SIDE) - (THUMBNAIL_SIDE - 1) / 2
     weights = np.exp(-(np.abs((axis + 1j * axis[:, None]).reshape(-1, 1, 1) - points) ** 2) / 2 / 0.9**2)
     weights /= weights.sum(0)
     weights -= np.average(weights.mean(2), 1, radii)[:, None, None]  # This takes out the mean brightness.
     spectra = np.fft.rfft(weights * np.sqrt(radii)[:, None])[..., :HARMONICS]  # Each ring counts by its area.
     spectra[..., 1:] *= 2**0.5  # Each of these also stands for its negative frequency.
-    return np.stack([spectra.real, spectra.imag], -1).reshape(SIDE * SIDE, -1).astype(np.float32)
+    return np.stack([spectra.real, spectra.imag], -1).reshape(THUMBNAIL_SIDE * THUMBNAIL_SIDE, -1).astype(np.float32)
 
 
 def ring_spectra(views: np.ndarray) -> np.ndarray:
-    """(..., SIDE, SIDE) → (..., ring, harmonic, 2) in float16, of length 1; or of length 0 for a blank image."""
+    """The ring spectra of (..., side, side) thumbnails, as (..., ring, harmonic, 2) in float16.
+
+    Each thumbnail's spectra have norm 1, or norm 0 if it is blank.
+    """
     pixels = torch.from_numpy(views).flatten(-2)
     spectra = (pixels - pixels[..., :1]) @ torch.from_numpy(_ring_transform())
     unit = torch.nn.functional.normalize(spectra.double(), dim=-1, eps=1e-30)

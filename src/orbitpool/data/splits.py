@@ -1,4 +1,4 @@
-"""Holding images out so that the estimate is honest: groups and duplicates stay on one side."""
+"""Validation splits that don't leak: each group, and each set of duplicates, stays on one side."""
 
 from typing import NamedTuple, Self
 
@@ -10,11 +10,14 @@ from torch import Tensor
 from orbitpool.data.duplicates import components
 from orbitpool.errors import InputError
 
-HELD_SHARE, HELD_MOST = 0.2, 1000
+VALIDATION_SHARE, MAX_VALIDATION_IMAGES = (
+    0.2,
+    1000,
+)  # The validation set is this share of the images, but at most about this many.
 
 
 class Split(NamedTuple):
-    """The numbers of the images on each side."""
+    """The indices of the training images, of the validation images, and of both."""
 
     training: Tensor
     validation: Tensor
@@ -40,14 +43,14 @@ def merge_groups(*keys: np.ndarray | None) -> np.ndarray:
 
 
 def hold_out(strata: np.ndarray, groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Which images to hold out: about a fifth of each stratum that has four or more, in whole groups."""
+    """A mask of the validation images: about a fifth of each stratum that has four or more, in whole groups."""
     counts = np.bincount(strata)
-    share = min(HELD_SHARE, HELD_MOST / len(strata))
+    share = min(VALIDATION_SHARE, MAX_VALIDATION_IMAGES / len(strata))
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     held, taken = np.zeros(len(strata), bool), np.zeros_like(counts)
     wanted = np.floor(counts * share + 0.3)
-    # Large groups may not fit a fifth: then a stratum that has nothing yet may give up to half.
+    # Large groups may not fit in a fifth. A second pass lets strata that are still short give up to half.
     for limit in wanted, np.where(wanted > 0, counts // 2, 0):
         for index in random.permutation(len(members)):
             rows = members[index]
@@ -61,7 +64,7 @@ def hold_out(strata: np.ndarray, groups: np.ndarray, random: np.random.Generator
 
 
 def folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """(training rows, held-out rows) of each fold: stratified, and in whole groups."""
+    """The (training rows, validation rows) of each cross-validation fold, stratified and in whole groups."""
     most = min(np.bincount(strata).max(), groups.max() + 1)
     if not 2 <= count <= most:
         raise InputError(f"These images and groups allow from 2 to {most} folds, not {count}.")

@@ -17,31 +17,33 @@ from orbitpool.runtime.progress import progress
 from orbitpool.transforms.framing import rescale
 from orbitpool.transforms.warps import Fill, border, positions
 
-SAMPLE = 512  # Images that the statistics are taken from.
+SAMPLE_IMAGES = 512  # The statistics are taken from at most this many evenly spaced images.
 
 
 @dataclass(frozen=True)
 class DatasetStatistics:
+    """What training needs to know about the images: their format, sizes, intensities and geometry."""
+
     pixels: PixelFormat
     shapes: np.ndarray
-    """(image, 2): height and width."""
+    """Each image's height and width, as (image, 2)."""
     duplicates: DuplicateFinder
     digest: str
-    """Of every pixel, so that checkpoints recognise their training images."""
+    """A digest of all the pixels, by which checkpoints recognise their training images."""
     mean: list[float]
     deviation: list[float]
     fill: Fill
-    """"background" for objects on a plain ground, "reflect" for scenes and textures."""
+    """How to pad: "background" for objects on a plain background, "reflect" for scenes and textures."""
     object_radius: float
-    """How far nearly all objects extend from the centre, in half longer sides."""
+    """How far nearly all objects extend from the centre, as a fraction of half the image's longer side."""
     core_radius: float
-    """The same for the bulk of a typical object."""
+    """The same radius for the central 90% of an object's mass."""
     centre_spread: float
     """The spread of the objects' centres, as a fraction of the side."""
 
     @property
     def side(self) -> int:
-        """A longer side that few images exceed."""
+        """The 90th percentile of the images' longer sides."""
         return int(np.quantile(self.shapes.max(1), 0.9))
 
     @property
@@ -83,7 +85,7 @@ def measure_dataset(images: Images) -> DatasetStatistics:
     with progress("Reading the images", len(images)) as advance:
         pixels = PixelFormat.common_to(named())
     moments, flat, thumbnails = [], [], []
-    for batch in raw_batches(images, pixels, range(0, len(images), -(-len(images) // SAMPLE))):
+    for batch in raw_batches(images, pixels, range(0, len(images), -(-len(images) // SAMPLE_IMAGES))):
         moments.append(torch.stack(torch.var_mean(batch.double(), dim=(2, 3), correction=0), dim=1))
         edge = border(batch)
         noise = (edge - edge.median(-1, keepdim=True).values).abs().median(-1).values.mean(1)

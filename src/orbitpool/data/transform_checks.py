@@ -13,16 +13,16 @@ from orbitpool.transforms.framing import rescale
 from orbitpool.transforms.members import Custom
 from orbitpool.transforms.warps import apply_steps
 
-SAMPLE, SIDE = 1500, 16
+SAMPLE_IMAGES, THUMBNAIL_SIDE = 1500, 16  # The check compares at most this many images, as thumbnails of this side.
 
 
 def _confusions(thumbnails: Tensor, labels: Tensor, groups: Tensor, members: list[Member]) -> Tensor:
-    """(class, class): how often an image's nearest neighbour, under any of the members, has which class."""
+    """The (class, class) confusion matrix of a nearest-neighbour classifier that tries each of the members."""
     flat, classes = thumbnails.flatten(1), int(labels.max()) + 1
     distances = torch.full((len(flat), len(flat)), torch.inf)
     for member in members:
         distances = distances.minimum(torch.cdist(flat, TransformSet([member])(thumbnails)[0].flatten(1)))
-    # An image's own duplicates are no evidence, unless they carry another label.
+    # An image's duplicates would be trivial matches, so they are left out unless their label differs.
     distances[(groups[:, None] == groups) & (labels[:, None] == labels)] = torch.inf
     counts = (labels * classes + labels[distances.argmin(1)]).bincount(minlength=classes**2).view(classes, classes)
     return counts.float()
@@ -32,11 +32,12 @@ def _erased_pair(
     images: Tensor, labels: Tensor, groups: Tensor, transforms: TransformSet
 ) -> tuple[int, int, str] | None:
     """Two classes that are clearly easier to tell apart upright than under Φ, and the part of Φ to blame."""
-    thumbnails = rescale(images.float(), SIDE, SIDE / images.shape[-1], "reflect")
+    thumbnails = rescale(images.float(), THUMBNAIL_SIDE, THUMBNAIL_SIDE / images.shape[-1], "reflect")
     sizes = labels.bincount()[:, None] + labels.bincount()
     turns = [member for member in transforms if member.exact]
     upright = _confusions(thumbnails, labels, groups, [Member()])
-    known = upright.diagonal() > 0.7 * upright.sum(1)  # Raw pixels say nothing about textures.
+    # Only classes that raw pixels can recognise are judged, which rules out textures.
+    known = upright.diagonal() > 0.7 * upright.sum(1)
     upright = (upright + upright.T).fill_diagonal_(0)
     suspects = {"rotations": [m for m in turns if not m.turn.mirror], "flips": turns}
     for part, members in suspects.items():
@@ -50,6 +51,7 @@ def _erased_pair(
 
 
 def check_customs(transforms: TransformSet, images: Tensor) -> None:
+    """Refuse a custom function that changes the size of these images or gives values that aren't finite."""
     for step in {step for member in transforms for step in member.steps if isinstance(step, Custom)}:
         result = apply_steps(images, [step], "reflect")
         if result.shape != images.shape or not result.isfinite().all():
@@ -72,7 +74,7 @@ def check_transforms(
     """
     if len(transforms) == 1 and transforms.built_in:
         return
-    rows = np.linspace(0, len(labels) - 1, min(len(labels), SAMPLE)).astype(int)
+    rows = np.linspace(0, len(labels) - 1, min(len(labels), SAMPLE_IMAGES)).astype(int)
     images = framed(rows.tolist())
     check_customs(transforms, images[:8].float())
     if names is None:
