@@ -23,6 +23,8 @@ from orbitpool.transforms import TransformSet
 
 @dataclass(frozen=True)
 class LabelledImages:
+    """The training images with their labels, strata, groups and statistics."""
+
     images: Images
     y: np.ndarray
     """The labels as they were given."""
@@ -30,7 +32,7 @@ class LabelledImages:
     encoded: np.ndarray
     strata: np.ndarray
     groups: np.ndarray
-    """A number for each image. Images that share a given group, or are copies of each other, have the same."""
+    """Each image's group number, shared by images that the user grouped together or that are duplicates."""
     statistics: DatasetStatistics
 
     @classmethod
@@ -51,11 +53,11 @@ class LabelledImages:
         return Split.of(hold_out(self.strata, self.groups, np.random.default_rng(seed)))
 
     def check_transforms(self, transforms: TransformSet, framed: Callable[[list[int]], Tensor]) -> None:
-        """`framed` gives the images with these numbers as the network would take them."""
+        """Check Φ against these images. `framed` maps image indices to the network's input."""
         check_transforms(transforms, framed, self.strata, self.groups, self.target.stratum_names())
 
     def estimate(self, outputs: np.ndarray, rows: Tensor) -> HeldOutEstimate | None:
-        """From the network's (image, output) for the held-out `rows`."""
+        """The validation estimate, from the network's (image, output) outputs for the held-out `rows`."""
         if not len(rows):
             return None
         activations = self.target.activation(torch.from_numpy(outputs)).numpy()
@@ -68,8 +70,10 @@ def check_one_label_each(images: Images, labels: int) -> None:
 
 
 class TrainedModel(NamedTuple):
+    """What a training pipeline returns."""
+
     network: PooledNetwork
     framing: Framing
     curve: list[float]
-    """The loss in the course of training."""
+    """The training loss over time."""
     estimate: HeldOutEstimate | None

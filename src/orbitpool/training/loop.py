@@ -14,14 +14,16 @@ from orbitpool.runtime.progress import progress
 from orbitpool.runtime.run import Run
 from orbitpool.runtime.seeding import seeded
 
-CURVE_POINTS = 50
+CURVE_POINTS = 50  # The loss curve is averaged down to at most this many points.
 
 
 @dataclass(frozen=True)
 class Stage:
+    """A number of training steps that share one way of drawing batches and one loss."""
+
     steps: int
     draw: Callable[[int], Sequence[Tensor]]
-    """The batch of a step: tensors with one row an example, which several processes share out."""
+    """Gives a step's batch: tensors with one row for each example. Several processes divide the rows among them."""
     loss: Callable[..., Tensor]
     """The mean loss of such a batch."""
 
@@ -38,7 +40,7 @@ class _Objective(nn.Module):
 
 
 def shuffled(rows: Tensor, steps: int, size: int) -> Tensor:
-    """(step, size): passes over `rows` in ever new order. Every batch is full, even from fewer images."""
+    """Batches of `rows`, (step, size), reshuffled every epoch. Each is full, even if there are fewer rows than that."""
     passes = [rows[torch.randperm(len(rows))] for _ in range(steps * size // len(rows) + 1)]
     return torch.cat(passes)[: steps * size].view(steps, size)
 
@@ -46,9 +48,9 @@ def shuffled(rows: Tensor, steps: int, size: int) -> Tensor:
 def train(
     network: nn.Module, stages: Sequence[Stage], optimisers: Sequence[Optimizer], run: Run, title: str = "Training"
 ) -> list[float]:
-    """Run the stages under one schedule, a short warm-up and a linear fall, and return the loss curve."""
+    """Run the stages under one schedule, a short warm-up and then linear decay, and return the loss curve."""
     steps = [(stage, step) for stage in stages for step in range(stage.steps)]
-    rates = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
+    peak_lrs = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
     losses = torch.zeros(len(steps), device=run.device)
     done, world = run.begin(network, optimisers, losses), processes()
     objective: nn.Module = _Objective(network.train())
@@ -58,8 +60,8 @@ def train(
     with progress(title, len(steps) - done) as advance, seeded(run.seed, run.device) as reseed:
         for index, (stage, step) in enumerate(steps[done:], done):
             reseed(hash((run.seed, run.phase, index)) % 2**32)
-            for group, rate in zip(groups, rates, strict=True):
-                group["lr"] = rate * min((index + 1) / (0.05 * len(steps)), 1 - index / len(steps))
+            for group, peak_lr in zip(groups, peak_lrs, strict=True):
+                group["lr"] = peak_lr * min((index + 1) / (0.05 * len(steps)), 1 - index / len(steps))
             batch = stage.draw(step)
             share = [part[rank() :: world] for part in batch]
             loss = objective(stage.loss, *share)

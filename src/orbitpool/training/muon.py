@@ -19,7 +19,10 @@ def _inverse_roots(grams: Tensor) -> Tensor:
 
 
 def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
-    """The steps run on the small Gram matrices, those of one size together, so a wide matrix is touched only twice."""
+    """Orthogonalise each matrix approximately, by Newton-Schulz iteration.
+
+    The steps run on the small Gram matrices, batched by size, so that a wide matrix is read only twice.
+    """
     wide = [matrix.T if len(matrix) > matrix.shape[1] else matrix for matrix in matrices]
     roots = {
         side: iter(_inverse_roots(torch.stack([matrix @ matrix.T for matrix in wide if len(matrix) == side])))
@@ -30,7 +33,7 @@ def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
 
 
 class Muon(torch.optim.Optimizer):
-    """For hidden weights of two or more axes; torch's own Muon refuses convolutions."""
+    """Muon for hidden layers' weights of two or more axes. torch's own Muon refuses convolutions."""
 
     def __init__(self, weights: Iterable[Tensor], *, lr: float, weight_decay: float, momentum: float = 0.9) -> None:
         super().__init__(weights, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})

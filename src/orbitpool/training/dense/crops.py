@@ -9,7 +9,7 @@ from orbitpool.data.augmentation import Augmenter
 from orbitpool.targets.base import DenseTarget
 from orbitpool.transforms.warps import reflected, resample
 
-CENTRES = 20_000  # Candidate crop centres kept for each stratum of each image.
+MAX_CENTRES = 20_000  # Candidate crop centres kept for each stratum of each image.
 
 
 def _window(array: Tensor, y: int, x: int, reach: int) -> Tensor:
@@ -25,7 +25,7 @@ def _window(array: Tensor, y: int, x: int, reach: int) -> Tensor:
 
 
 class Crops:
-    """Images are standardised (channel, height, width), and labels are the target's encoded (height, width)."""
+    """Draws training crops. Images are standardised (channel, height, width); labels are encoded (height, width)."""
 
     def __init__(self, images: list[Tensor], labels: list[Tensor], target: DenseTarget) -> None:
         self.images, self.labels, self.target = images, labels, target
@@ -35,18 +35,18 @@ class Crops:
             for stratum in target.strata(label.cpu()):
                 found = stratum.flatten().nonzero()[:, 0]
                 sizes.append(len(found))
-                self.centres.append(found[torch.randperm(len(found))[:CENTRES]])
+                self.centres.append(found[torch.randperm(len(found))[:MAX_CENTRES]])
         counts = torch.tensor(sizes, dtype=torch.float32).view(len(images), -1)
         self.strata = counts.shape[1]
-        counts /= counts.sum(1, keepdim=True).clamp(min=1).sqrt()  # One large image must not drown the others.
+        counts /= counts.sum(1, keepdim=True).clamp(min=1).sqrt()  # One large image must not dominate the others.
         even = counts / counts.sum(0).clamp(min=1e-9)
         self.natural, self.even = (counts / counts.sum()).flatten(), (even / even.sum()).flatten()
 
     def draw(self, count: int, size: int, augment: Augmenter, *, balance: float) -> tuple[Tensor, Tensor]:
-        """(count, channel, size, size) images, and their labels as the target's channels.
+        """Draw (count, channel, size, size) crops, and their labels as the target's channels.
 
-        Each crop holds a labelled pixel, so that a few strokes are enough. For a share `balance` of the crops
-        its stratum is chosen evenly, so that a rare one is seen in most batches.
+        Each crop holds a labelled pixel, so that a few scribbles are enough. For a share `balance` of the crops, that
+        pixel's stratum is chosen uniformly, so that a rare stratum is seen in most batches.
         """
         where = augment.sources(augment.draw(count), size)
         reach = math.ceil(float(where.abs().max())) + 1

@@ -21,14 +21,17 @@ from orbitpool.training.loop import Stage, train
 from orbitpool.training.optimisers import adam, muon_and_adam
 from orbitpool.transforms import Member, TransformSet
 
-BATCH, CROP, RATE, DECAY = 16, 96, 0.02, 0.1
+BATCH_SIZE, CROP_SIDE = 16, 96  # The most crops in a batch, and their largest side in pixels.
+LEARNING_RATE, WEIGHT_DECAY = 0.02, 0.1
 JITTER = Jitter(zoom=0.3, stretch=0.1, elastic=0.035, light=0.35, focus=0.5)
 STEPS = {"quick": 800, "standard": 4500, "thorough": 13_000}
-FULL_PIXELS = 4e6  # Smaller data sets get fewer steps, by the root of their size.
-HEAD_PIXELS = 2**22
+FULL_PIXELS = 4e6  # Data sets with fewer pixels get fewer steps, in proportion to the square root of their size.
+HEAD_PIXELS = 2**22  # The head is fitted on crops of at most about this many pixels in all.
 
 
 class UNetSpec(BaseModel, frozen=True):
+    """The sizes needed to build a U-Net again."""
+
     widths: list[Annotated[int, Field(gt=0, le=512)]] = Field(min_length=1, max_length=6)
     features: int = Field(gt=0, le=256)
 
@@ -47,11 +50,12 @@ class UNetSpec(BaseModel, frozen=True):
 def train_dense(
     network: DenseNetwork, images: list[Tensor], labels: list[Tensor], target: DenseTarget, effort: Effort, run: Run
 ) -> list[float]:
+    """Train the network in place, and return the trunk's loss curve."""
     pool, head, device = network.pool, network.head, run.device
     transforms = pool.transforms
-    crop = min(CROP, max(32, math.ceil(max(max(label.shape) for label in labels) / pool.stride) * pool.stride))
+    crop = min(CROP_SIDE, max(32, math.ceil(max(max(label.shape) for label in labels) / pool.stride) * pool.stride))
     area = sum(label.numel() for label in labels)
-    batch = min(BATCH, max(4, processes(), 2 * area // crop**2))  # More would show the same pixels again.
+    batch = min(BATCH_SIZE, max(4, processes(), 2 * area // crop**2))  # More would show the same pixels again.
     crops = Crops(images, labels, target)
     strong, mild = (Augmenter(transforms, JITTER.scaled(factor), "reflect", device) for factor in (1, 0.3))
     # The crops already come turned and scaled; what remains of a member is its custom functions.
@@ -67,7 +71,9 @@ def train_dense(
 
     steps = int(STEPS[effort] * min(max((area / FULL_PIXELS) ** 0.5, 0.15), 1))
     stage = Stage(steps, lambda _: crops.draw(batch, crop, strong, balance=0.3), single_copy)
-    curve = train(network, [stage], muon_and_adam(pool.trunk, head, rate=RATE, decay=DECAY), run)
+    curve = train(
+        network, [stage], muon_and_adam(pool.trunk, head, learning_rate=LEARNING_RATE, weight_decay=WEIGHT_DECAY), run
+    )
 
     # The maximum raises every feature, so the head is fitted again, on features that are pooled once.
     rounds = max(2, min(steps // 5 // len(transforms), HEAD_PIXELS // (batch * crop * crop)))
@@ -75,14 +81,14 @@ def train_dense(
         drawn = [crops.draw(batch, crop, mild, balance=0.1) for _ in range(rounds)]
         with fast_precision(device):
             features = torch.cat([pool(pixels)[..., ::2, ::2].float() for pixels, _ in drawn])
-            rise = features[:batch].mean((0, 2, 3)) - singles[0](drawn[0][0]).float().mean((0, 2, 3))
+            mean_increase = features[:batch].mean((0, 2, 3)) - singles[0](drawn[0][0]).float().mean((0, 2, 3))
         targets = torch.cat([targets[..., ::2, ::2] for _, targets in drawn])
-        head.bias -= head.weight.flatten(1) @ rise
+        head.bias -= head.weight.flatten(1) @ mean_increase
 
     def draw(_: int) -> tuple[Tensor, Tensor]:
         rows = torch.randint(len(features), (2 * batch,), device=device)
         return features[rows], targets[rows]
 
     stage = Stage(min(400, steps), draw, lambda pooled, targets: target.loss(head(pooled), targets))
-    train(head, [stage], adam((head.parameters(), 0.01), decay=0), run, "Fitting the head")
+    train(head, [stage], adam((head.parameters(), 0.01), weight_decay=0), run, "Fitting the head")
     return curve

@@ -1,4 +1,4 @@
-"""Train trunks and their linear head: without the validation images, which are then scored, and at last with them."""
+"""Train trunks and their linear head: first on the training images, then, after validation, on all images."""
 
 from typing import NamedTuple
 
@@ -19,9 +19,9 @@ from orbitpool.training.image.trunks import TrunkTrainer
 from orbitpool.training.labelled import LabelledImages, TrainedModel
 from orbitpool.transforms import TransformSet
 
-FINISHING_SHARE = 0.2  # The share of the steps that comes after the validation images have joined.
-HEAD_IMAGES = 20_000
-# So few validation images rarely hold a mistake to calibrate on. Their rescaled copies do.
+FINISHING_SHARE = 0.2  # The share of the steps that is run on all images, after validation.
+HEAD_IMAGES = 20_000  # A head is fitted on at most this many images.
+# A validation set smaller than this rarely has a mistake to calibrate on, so rescaled copies, which do, are added.
 FEW_VALIDATION_IMAGES, ZOOMS = 64, (0.7, 1.4)
 
 
@@ -31,7 +31,7 @@ class _HeadRows(NamedTuple):
     first: Tensor
     """Training images, for the head that scores the validation images."""
     final: Tensor
-    """Images of both kinds, for the model's own head."""
+    """Training and validation images, for the model's final head."""
 
 
 class _FittedTrunk(NamedTuple):
@@ -78,7 +78,7 @@ def _fit_trunk(
 
 
 def _cross_fitted(target: ImageTarget, scores: np.ndarray, encoded: np.ndarray) -> np.ndarray:
-    """Each image's blended outputs, under the blend that the other half of the images gives."""
+    """Each image's blended outputs, with blending weights fitted on the other half of the images."""
     outputs, odd = np.zeros(scores.shape[1:]), np.arange(len(encoded)) % 2 == 1
     for half in odd, ~odd:
         outputs[half] = np.tensordot(target.blend(scores[:, ~half], encoded[~half]), scores[:, half], 1)
@@ -88,7 +88,7 @@ def _cross_fitted(target: ImageTarget, scores: np.ndarray, encoded: np.ndarray) 
 def train_trunks(
     data: LabelledImages, transforms: TransformSet, pools: list[TIPool], plan: TrainingPlan, run: Run
 ) -> TrainedModel:
-    """`pools` holds the untrained trunk of each of the plan's schedules, under Φ."""
+    """Train each trunk, and blend their heads into one. `pools` holds an untrained trunk under Φ for each schedule."""
     images = framed_images(data.images, data.statistics.pixels, plan.framing)
     data.check_transforms(transforms, images.__getitem__)
     split, strata, encoded = data.split(run.seed), torch.from_numpy(data.strata), torch.from_numpy(data.encoded)

@@ -1,6 +1,7 @@
 """What a backbone decides before training: which trunks there are, at what resolution, and how each one trains.
 
-The work follows from the effort and the size of the data, never from the clock, so that a seed repeats.
+The amount of work depends on the effort and the size of the data, never on the clock, so that a seed gives the same
+model every time.
 """
 
 from dataclasses import dataclass
@@ -32,15 +33,17 @@ class TrunkSchedule:
     batch: int = 32
     learning_rate: float = 0.0
     from_scratch: bool = False
-    """Whether to train with Muon, at first on one copy and then on a few pooled ones; else Adam on one copy."""
+    """If true, train with Muon, first on one copy and then on a few pooled ones. If false, with Adam on one copy."""
     pools_angles_itself: bool = False
     """Whether the trunk is invariant to quarter turns already, so that one copy is enough throughout."""
     finish_on_all: bool = True
-    """Whether the held-out images join the trunk's training at its end, and not only the head's."""
+    """Whether the trunk's last steps include the validation images. The final head includes them either way."""
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
+    """How the images are framed and augmented, and the schedule of each trunk."""
+
     framing: Framing
     schedules: list[TrunkSchedule]
     jitter: Jitter

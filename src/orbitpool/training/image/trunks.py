@@ -21,7 +21,7 @@ from orbitpool.transforms import TransformSet, rotations
 from orbitpool.transforms.framing import rescale
 
 SINGLE_COPY_SHARE = 0.4  # From scratch, this share of the steps comes first and sees one copy of each image.
-MILD_SHARE, MILD_JITTER = 0.4, 0.3  # This share comes last, under so much of the jitter.
+MILD_SHARE, MILD_JITTER = 0.4, 0.3  # This share of the steps comes last, with the jitter scaled by this factor.
 
 
 def _oversampled(rows: Tensor, strata: Tensor) -> Tensor:
@@ -30,11 +30,11 @@ def _oversampled(rows: Tensor, strata: Tensor) -> Tensor:
     return rows.repeat_interleave((counts.max() / counts).sqrt().round().long()[strata[rows]])
 
 
-def _fine_tuning_optimisers(pool: TIPool, head: nn.Module, trunk_rate: float, head_rate: float) -> list[Optimizer]:
+def _fine_tuning_optimisers(pool: TIPool, head: nn.Module, trunk_lr: float, head_lr: float) -> list[Optimizer]:
     regions = [module.unprojected for module in learning_regions(pool)]
     others = [p for p in pool.parameters() if not any(p is region for region in regions)]
-    optimisers = adam((others, trunk_rate), (head.parameters(), head_rate))
-    return optimisers + adam((regions, 0.02), decay=0) if regions else optimisers
+    optimisers = adam((others, trunk_lr), (head.parameters(), head_lr))
+    return optimisers + adam((regions, 0.02), weight_decay=0) if regions else optimisers
 
 
 @dataclass
@@ -54,7 +54,7 @@ class TrunkTrainer:
         return self.images[rows.to(self.images.device, non_blocking=True)].to(self.run.device).float()
 
     def features(self, pool: nn.Module, rows: Tensor, title: str, zoom: float = 1) -> Tensor:
-        """(row, feature). With several processes, each pools a share."""
+        """The pooled features of these images, (row, feature). With several processes, each computes a share."""
         parts, framing = [], self.plan.framing
         size, own = min(256, max(1, 2**22 // self.images[0].numel())), own_share(len(rows))
         with progress(title, len(own)) as advance, torch.no_grad():
@@ -78,17 +78,17 @@ class TrunkTrainer:
         device, regions = self.run.device, learning_regions(pool)
         order = shuffled(_oversampled(rows, self.strata), steps, max(32, copies // len(pool.transforms)))
         augment = Augmenter(self.transforms, self.plan.jitter.scaled(jitter), pool.fill, device)
-        wanted = self.encoded[order].to(device)
+        labels = self.encoded[order].to(device)
 
         def loss(images: Tensor, encoded: Tensor) -> Tensor:
             with fast_precision(device):
                 fit = self.target.loss(head(pool(images)), encoded)
             return sum((module.penalty(smooth=1e-4) for module in regions), fit)
 
-        return Stage(steps, lambda step: (augment(self._batch(order[step])), wanted[step]), loss)
+        return Stage(steps, lambda step: (augment(self._batch(order[step])), labels[step]), loss)
 
     def _over_exact_turns(self, pool: TIPool) -> TIPool:
-        """Pools over Φ's exact turns alone. After augmentation's random member, they make a random coset of Φ."""
+        """Pool over Φ's exact turns only. Applied after the augmentation's random member, they form a coset of Φ."""
         exact = self.transforms.symmetries
         turns = [member for member in exact if not member.turn.mirror]
         return TIPool(pool.trunk, TransformSet(turns) if len(turns) > 1 else exact, fill=pool.fill)
@@ -96,12 +96,14 @@ class TrunkTrainer:
     def train(
         self, schedule: TrunkSchedule, pool: TIPool, head: nn.Module, rows: Tensor, *, share: float, last: bool
     ) -> list[float]:
-        """Take a `share` of the schedule's steps, and return the loss curve. `last` says that no more will follow.
+        """Run a `share` of the schedule's steps, and return the loss curve. `last` says that no more will follow.
 
-        One random copy of each image is the cheapest. A trunk that learns from scratch goes on to a pooled few.
+        Training on one random copy of each image is cheapest. A trunk that learns from scratch then goes on to the
+        maximum over a few copies.
         """
         steps, first = max(1, round(schedule.steps * share)), not last or share == 1
-        rate, single = schedule.learning_rate * (1 if first else 0.25), TIPool(pool.trunk, rotations(1), fill=pool.fill)
+        learning_rate = schedule.learning_rate * (1 if first else 0.25)
+        single = TIPool(pool.trunk, rotations(1), fill=pool.fill)
         if schedule.from_scratch:
             few = single if schedule.pools_angles_itself else self._over_exact_turns(pool)
             single_steps, mild_steps = int(steps * SINGLE_COPY_SHARE) * first, int(steps * MILD_SHARE) * last
@@ -110,11 +112,11 @@ class TrunkTrainer:
                 (few, steps - single_steps - mild_steps, 1),
                 (few, mild_steps, MILD_JITTER),
             ]
-            optimisers = muon_and_adam(pool.trunk, head, rate=rate, decay=0.03)
+            optimisers = muon_and_adam(pool.trunk, head, learning_rate=learning_rate, weight_decay=0.03)
         else:
             phases, optimisers = (
                 [(single, steps, 1)],
-                _fine_tuning_optimisers(pool, head, rate, 1e-3 if first else 3e-4),
+                _fine_tuning_optimisers(pool, head, learning_rate, 1e-3 if first else 3e-4),
             )
         stages = [self._stage(used, head, rows, count, schedule.batch, jitter) for used, count, jitter in phases]
         title = f"{'Training' if first else 'Finishing'} {schedule.trunk.name}"

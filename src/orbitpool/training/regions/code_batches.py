@@ -27,6 +27,8 @@ def _learn_batch(
 
 @dataclass(frozen=True)
 class Batching:
+    """Learns regions separately for batches of `size` codes, in `jobs` parallel processes."""
+
     size: int
     rounds: int
     """Each round after the first permutes the codes and adds regions."""
@@ -35,7 +37,7 @@ class Batching:
     def learn(
         self, store: CodeStore, task: LinearTask, rows: Tensor, penalties: Penalties, solver: Solver, run: Run
     ) -> tuple[Tensor, int]:
-        """The regions, and the mean iterations of a batch."""
+        """Return the learned regions, and the mean number of iterations that a batch took."""
         turns, start = len(store.pool.group), store.pool.regions.weight.detach()
         bases, size = len(start) // turns, max(1, self.size // turns)
         orders = [torch.arange(bases), *(torch.randperm(bases) for _ in range(self.rounds - 1))]

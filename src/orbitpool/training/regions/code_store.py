@@ -1,4 +1,4 @@
-"""The training images' codes, a byte each, in memory or on disk."""
+"""The training images' codes, quantised to one byte each, in memory or on disk."""
 
 import copy
 from collections.abc import Iterable
@@ -15,17 +15,19 @@ from orbitpool.runtime.devices import full_precision, moved_if_small
 from orbitpool.runtime.progress import progress
 from orbitpool.runtime.run import Run
 
-HEADROOM = 1.1  # Over the largest value in the sample that sets each code's scale; the rare larger ones are clipped.
+HEADROOM = 1.1  # Each code's range is this much above its largest value in a sample. Rare larger values are clipped.
 
 
 @dataclass
 class CodeStore:
+    """The quantised codes that `pool` gives for the training images, in the layout of `to_blocks`."""
+
     pool: PatchPool
     blocks: Tensor
     scale: Tensor
-    """(code,): the value of one step of a byte."""
+    """Each code's quantisation step, (code,)."""
     mean: Tensor
-    """(code, cell)"""
+    """Each code's mean in each cell, (code, cell)."""
 
     def part(self, bases: Tensor) -> tuple["CodeStore", Tensor]:
         """The store of some base codes with all their turns, and the numbers of those codes."""

@@ -11,13 +11,18 @@ from orbitpool.nn.patches.encoder import PatchEncoder, normalise
 from orbitpool.runtime.progress import progress
 from orbitpool.transforms.members import Turn
 
-PATCHES, ITERATIONS, ZCA_EPSILON = 400_000, 50, 0.1
-EACH_CODE, EACH_IMAGE = 150, 20  # On sets of tens to hundreds of images, more patches than this gained nothing.
+MAX_PATCHES, KMEANS_ITERATIONS = 400_000, 50  # The limits of k-means.
+ZCA_EPSILON = 0.1  # Added to the covariance's eigenvalues before whitening.
+# Patches to sample for each code or each image. On sets of tens to hundreds of images, more gained nothing.
+PATCHES_PER_CODE, PATCHES_PER_IMAGE = 150, 20
 
 
 def sample_patches(batches: Iterable[Tensor], images: int, side: int, codes: int) -> Tensor:
     """Up to about 400,000 normalised patches, the same number from each image."""
-    found, wanted = [], math.ceil(min(PATCHES, max(EACH_CODE * max(codes, 200), EACH_IMAGE * images)) / images)
+    found, wanted = (
+        [],
+        math.ceil(min(MAX_PATCHES, max(PATCHES_PER_CODE * max(codes, 200), PATCHES_PER_IMAGE * images)) / images),
+    )
     for batch in batches:
         windows = batch.unfold(2, side, 1).unfold(3, side, 1).permute(0, 2, 3, 4, 5, 1)
         count, rows, columns = windows.shape[:3]
@@ -30,6 +35,7 @@ def sample_patches(batches: Iterable[Tensor], images: int, side: int, codes: int
 
 
 def inverse_root(covariance: Tensor, epsilon: float | Tensor) -> Tensor:
+    """The ZCA whitening matrix: the inverse square root of `covariance`, with `epsilon` added to its eigenvalues."""
     values, vectors = torch.linalg.eigh(covariance)
     return vectors * (values.clamp(min=0) + epsilon).rsqrt()[..., None, :] @ vectors.mT
 
@@ -51,16 +57,16 @@ def learn_dictionary(encoder: PatchEncoder, patches: Tensor, group: Sequence[Tur
     whitening = inverse_root(covariance, ZCA_EPSILON)
     for part in patches.split(20_000):
         part.copy_((part - mean.float()) @ whitening.float())
-    nearest, bases, owners = Nearest(patches), 0.1 * torch.randn(codes // len(group), size), None
-    with progress("Learning the dictionary", ITERATIONS) as advance:
-        for _ in range(ITERATIONS):
-            previous, owners = owners, nearest(bases[:, orders].transpose(0, 1).flatten(0, 1))
-            if previous is not None and owners.equal(previous):
+    nearest, bases, assignments = Nearest(patches), 0.1 * torch.randn(codes // len(group), size), None
+    with progress("Learning the dictionary", KMEANS_ITERATIONS) as advance:
+        for _ in range(KMEANS_ITERATIONS):
+            previous, assignments = assignments, nearest(bases[:, orders].transpose(0, 1).flatten(0, 1))
+            if previous is not None and assignments.equal(previous):
                 break
-            sums = torch.zeros(codes, size).index_add_(0, owners, patches).view(len(group), -1, size)
+            sums = torch.zeros(codes, size).index_add_(0, assignments, patches).view(len(group), -1, size)
             # A patch that is nearest to a turned centroid counts, turned back, for the base one.
             sums = torch.stack([part[:, order.argsort()] for part, order in zip(sums, orders, strict=True)]).sum(0)
-            counts = owners.bincount(minlength=codes).view(len(group), -1, 1).sum(0)
+            counts = assignments.bincount(minlength=codes).view(len(group), -1, 1).sum(0)
             bases = (sums / counts).where(counts > 0, patches[torch.randint(len(patches), (len(bases),))])
             advance(1)
     centroids = bases[:, orders].transpose(0, 1).flatten(0, 1)

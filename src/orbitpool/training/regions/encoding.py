@@ -26,13 +26,13 @@ from orbitpool.training.regions.solvers import Solver
 from orbitpool.transforms import TransformSet
 from orbitpool.transforms.members import Turn
 
-SAMPLE = 1000
+SCALE_IMAGES = 1000  # At most this many images are encoded to set the codes' quantisation steps.
 
 
 def patch_framing(
     data: DatasetStatistics, images: Images, patch: int, size: int, oblong: tuple[int, int] | None = None
 ) -> Framing:
-    """Pixels on the 0-255 scale that the constants assume; other depths get the spread of 8-bit photographs."""
+    """A framing to the 0-255 scale that the encoder assumes. Other depths get the spread of 8-bit photographs."""
     if (small := data.shapes.min(1) < patch).any():
         index = int(small.argmax())
         height, width = data.shapes[index]
@@ -59,7 +59,8 @@ class PatchSpec(BaseModel, frozen=True):
         encoder = PatchEncoder(self.codes, len(framing.mean), self.patch, 1, self.cell)
         regions = RegionPool(self.codes, len(encoder.spans(framing.size)), self.regions, start)
         group = generated(member.turn for members in (transforms, augment) for member in members)
-        group = group if self.codes % len(group) == 0 else [Turn()]  # Whole orbits, or each copy is encoded.
+        # The codes must form whole orbits under the turns. Otherwise each copy is encoded separately.
+        group = group if self.codes % len(group) == 0 else [Turn()]
         return PatchPool(
             encoder,
             regions,
@@ -90,16 +91,16 @@ class CodeSource:
     def framed(self, rows: Sequence[int]) -> Tensor:
         return torch.cat(list(self._batches(rows)))
 
-    def new_pool(self, spec: PatchSpec, start: Start, learning: bool, rows: Sequence[int]) -> PatchPool:
-        """Starting regions, and a dictionary learned on `rows`."""
-        pool = spec.build(self.framing, self.transforms, self.augment, start).requires_grad_(learning)
+    def new_pool(self, spec: PatchSpec, start: Start, learn_regions: bool, rows: Sequence[int]) -> PatchPool:
+        """A pool with its initial regions, and a dictionary learned on `rows`."""
+        pool = spec.build(self.framing, self.transforms, self.augment, start).requires_grad_(learn_regions)
         patches = sample_patches(self._batches(rows), len(rows), spec.patch, spec.codes)
         learn_dictionary(pool.encoder, patches, pool.group)
         return pool
 
     def store(self, pool: PatchPool) -> CodeStore:
         count = len(self.images)
-        sample = self.framed(range(0, count, -(-count // SAMPLE)))
+        sample = self.framed(range(0, count, -(-count // SCALE_IMAGES)))
         return store_codes(pool.to(self.run.device), self._batches(), sample, count, self.run, self.memory)
 
     def learn_coarsely(

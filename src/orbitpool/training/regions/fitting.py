@@ -15,14 +15,16 @@ from orbitpool.training.regions.code_store import CodeStore
 from orbitpool.training.regions.objective import LinearTask, Objective, Penalties
 from orbitpool.training.regions.solvers import Solver
 
-FINISHING_SHARE = 0.25  # The share of the iterations that comes after the validation images have joined.
+FINISHING_SHARE = 0.25  # The share of the iterations that is run on all images, after validation.
 
 
 class RegionFit(NamedTuple):
+    """A trained model, with the final value of its objective."""
+
     model: TrainedModel
     objective: float
     iterations: int
-    """Those before the validation images joined."""
+    """The number of iterations before the validation images were added."""
 
 
 def fit_on_codes(
@@ -34,13 +36,13 @@ def fit_on_codes(
     solver: Solver,
     run: Run,
 ) -> RegionFit:
-    """Regions whose weights require gradients are learned together with the linear head."""
+    """Fit the linear head, together with any regions whose weights require gradients."""
     objective, validation = Objective(stores, LinearTask.of(data), split.training, penalties), split.validation
     curve, iterations = solver(objective, split.training, run, share=1 - FINISHING_SHARE * bool(len(validation)))
     outputs = np.zeros((0, data.target.outputs))
     if len(validation):
         outputs = objective.averaged_outputs(validation).double().numpy()
-        curve += solver(objective, split.everything, run, share=FINISHING_SHARE, rate=0.4).curve
+        curve += solver(objective, split.everything, run, share=FINISHING_SHARE, lr_scale=0.4).curve
     gain = data.target.calibration_gain(outputs, data.encoded[validation.numpy()])
     with torch.no_grad():
         weights, biases = zip(*objective.linears(), strict=True)

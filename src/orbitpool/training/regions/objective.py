@@ -18,22 +18,24 @@ from orbitpool.training.labelled import LabelledImages
 from orbitpool.training.regions.code_store import CodeStore
 from orbitpool.training.regions.dictionary import inverse_root
 
-SAMPLE = 8000  # Images that the conditioning is measured on.
-WHITENING_EPSILON = 0.03
+CONDITIONING_IMAGES = 8000  # The features' mean, spread and whitening are measured on at most this many images.
+WHITENING_EPSILON = 0.03  # Added to the eigenvalues of the features' covariance.
 
 
 @dataclass(frozen=True)
 class Penalties:
+    """The weights of the penalty terms in equation 5."""
+
     classifier: float
-    """α1"""
+    """α1, on the squared norm of the linear head."""
     l2: float
-    """α2"""
+    """α2, on the squared norm of the regions."""
     smooth: float
-    """α3"""
+    """α3, on the regions' squared spatial gradients."""
 
     @classmethod
     def usual(cls, images: int, codes: int, copies: int) -> "Penalties":
-        """Both weaken with more images. Smoothness is summed over the codes, so each gets a share.
+        """The default penalties. Both weaken with more images, and smoothness is divided among the codes.
 
         A large dictionary overfits unless each image comes in many `copies`. Sized on CIFAR's held-out images.
         """
@@ -41,7 +43,7 @@ class Penalties:
         return cls(min(0.05, 50 * excess / images), 0, min(0.3, 3000 / images) / max(codes, 100))
 
     def combinations(self, **given: float | Sequence[float]) -> list["Penalties"]:
-        """Of the values given for each penalty, with this one's for the others."""
+        """Every combination of the values given for each penalty. Those not given keep this object's values."""
         grid = {k: np.atleast_1d(v).astype(float).tolist() for k, v in (vars(self) | given).items()}
         if not all(values and min(values) >= 0 for values in grid.values()):
             raise InputError(f"alpha, l2 and smooth can't be negative or empty: {list(given.values())}.")
@@ -72,7 +74,7 @@ class Conditioned(nn.Module):
         super().__init__()
         self.store, self.regions = store, store.pool.regions
         with torch.no_grad():
-            rows = rows[torch.randperm(len(rows))[:SAMPLE]].to(store.scale.device)
+            rows = rows[torch.randperm(len(rows))[:CONDITIONING_IMAGES]].to(store.scale.device)
             members = torch.randint(len(store.pool.augment), rows.shape).to(rows.device)
             features = store.scale.new_empty(len(rows), *self.regions.weight.shape[1::-1])
             for part, *pair in zip(features.split(256), rows.split(256), members.split(256), strict=True):
@@ -119,7 +121,8 @@ class Objective(nn.Module):
         self.target, self.encoded, self.penalties = task.target, task.encoded.to(self.device), penalties
         self.augment_size = len(stores[0].pool.augment)
         counts = task.strata[rows].bincount(minlength=int(task.strata.max()) + 1).clamp(min=1)
-        self.image_weights = (len(rows) / len(counts) / counts)[task.strata].to(self.device)  # Strata count alike.
+        # Every stratum has the same total weight.
+        self.image_weights = (len(rows) / len(counts) / counts)[task.strata].to(self.device)
 
     def linears(self) -> list[tuple[Tensor, Tensor]]:
         return [part.linear() for part in self.parts]  # type: ignore[operator]
@@ -139,12 +142,12 @@ class Objective(nn.Module):
         return torch.stack(terms).sum()
 
     def value(self, rows: Tensor) -> float:
-        """The objective on `rows`; where gradients are on, they are added to the parameters'."""
+        """The objective on `rows`. If gradients are enabled, they are accumulated in the parameters."""
         linears, terms = self.linears(), [self.penalty()]
-        total, learning = float(terms[0].detach()), torch.is_grad_enabled()
+        total, with_gradients = float(terms[0].detach()), torch.is_grad_enabled()
         # Cut the graph at the head's weights, so that their whitening is differentiated once, not once a batch.
         cut = [
-            (weight.detach().requires_grad_(learning), bias.detach().requires_grad_(learning))
+            (weight.detach().requires_grad_(with_gradients), bias.detach().requires_grad_(with_gradients))
             for weight, bias in linears
         ]
         for part in rows.to(self.device).split(1024):
@@ -153,9 +156,9 @@ class Objective(nn.Module):
                     len(rows) * self.augment_size
                 )
                 total += float(loss.detach())
-                if learning:
+                if with_gradients:
                     loss.backward()
-        if learning:
+        if with_gradients:
             for pair, leaves in zip(linears, cut, strict=True):
                 terms += [(tensor * leaf.grad).sum() for tensor, leaf in zip(pair, leaves, strict=True)]  # type: ignore[operator]
             torch.stack(terms).sum().backward()
@@ -163,7 +166,7 @@ class Objective(nn.Module):
 
     @torch.no_grad()
     def averaged_outputs(self, rows: Tensor) -> Tensor:
-        """What the finished model would output."""
+        """The outputs averaged over the members of `augment`, as the finished model would give them."""
         linears, parts = self.linears(), rows.to(self.device).split(1024)
         each = [
             [self.outputs(part, torch.full_like(part, member), linears) for member in range(self.augment_size)]

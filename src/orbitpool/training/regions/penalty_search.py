@@ -19,6 +19,8 @@ from orbitpool.training.regions.solvers import Solver
 
 @dataclass
 class PenaltySearch:
+    """A cross-validated search among candidate penalties."""
+
     source: CodeSource
     spec: PatchSpec
     start: Start

@@ -26,13 +26,13 @@ from orbitpool.transforms.records import from_record, to_record
 
 RegionKind = Literal["learned", "quadrants", "random", "global", "grid", "pyramid", "rings"]
 PenaltyValues = float | Sequence[float] | None
-FEW_CODES = 100
-LARGEST_SIZE, GRID = 96, 9  # By default: the working size, and the number of cells along its side.
+FEW_CODES = 100  # With fewer codes than this, regions start as a 3 × 3 grid instead of quadrants.
+LARGEST_SIZE, GRID_CELLS = 96, 9  # The largest default working size, and the default number of cells along its side.
 
 
 @dataclass(frozen=True, kw_only=True)
 class RegionSettings:
-    """`RegionPoolClassifier` describes each of these."""
+    """The settings of region training. `RegionPoolClassifier` documents each of them."""
 
     n_codes: int
     transforms: TransformSet
@@ -87,18 +87,18 @@ class RegionRecord(BaseModel):
     cv_results: list[dict[str, float]] = []
 
     def build_pools(self, framing: Framing, transforms: TransformSet, augment: TransformSet | None) -> list[PatchPool]:
-        """Untrained. `augment` is needed only if it holds a user's function."""
+        """Build untrained pools to load weights into. `augment` is needed only if it holds a user's function."""
         return [part.build(framing, transforms, from_record(self.augment, augment)) for part in self.parts]
 
 
 def train_regions(data: LabelledImages, settings: RegionSettings, run: Run) -> tuple[TrainedModel, RegionRecord]:
-    count, task, learning = len(data.images), LinearTask.of(data), settings.regions == "learned"
+    count, task, learn_regions = len(data.images), LinearTask.of(data), settings.regions == "learned"
     usual = partial(Penalties.usual, count, copies=len(settings.augment))
     penalties, *alternatives = usual(settings.n_codes).combinations(**settings.given_penalties)
     patch, solver = settings.patch_size, Solver(settings.solver, settings.max_iter)
     size = max(settings.image_size or min(data.statistics.side, LARGEST_SIZE), patch)
     framing = patch_framing(data.statistics, data.images, patch, size)
-    *coarser_cells, cell = np.atleast_1d(settings.cell_size or max(1, round((size - patch + 1) / GRID))).tolist()
+    *coarser_cells, cell = np.atleast_1d(settings.cell_size or max(1, round((size - patch + 1) / GRID_CELLS))).tolist()
     spec = PatchSpec(codes=settings.n_codes, patch=patch, cell=cell, regions=settings.n_regions, root=settings.root)
 
     pixels = data.statistics.pixels
@@ -106,10 +106,10 @@ def train_regions(data: LabelledImages, settings: RegionSettings, run: Run) -> t
     data.check_transforms(source.augment * source.transforms, source.framed)
     split, results, iterations = data.split(run.seed), list[dict[str, float]](), 0
     if alternatives:
-        search = PenaltySearch(source, spec, settings.start, learning, task, [penalties, *alternatives], solver)
+        search = PenaltySearch(source, spec, settings.start, learn_regions, task, [penalties, *alternatives], solver)
         penalties, results = search.best(split.training.numpy(), data.groups, settings.cv, settings.n_jobs)
-    pool = source.new_pool(spec, settings.start, learning, split.training.tolist())
-    for coarse_cell in coarser_cells if learning else []:
+    pool = source.new_pool(spec, settings.start, learn_regions, split.training.tolist())
+    for coarse_cell in coarser_cells if learn_regions else []:
         source.learn_coarsely(pool, coarse_cell, task, split.training, penalties, solver)
     store = source.store(pool)
     if settings.code_batch:

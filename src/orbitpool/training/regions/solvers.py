@@ -17,9 +17,11 @@ from orbitpool.training.optimisers import adam
 from orbitpool.training.regions.objective import Objective
 
 Method = Literal["adam", "lbfgs"]
-MAX_ITERATIONS = 3000
-REGION_RATE, HEAD_RATE, BATCH, EPOCHS, LEAST_STEPS = 0.03, 0.35, 512, 22, 100
-LONG = 800  # A shorter schedule has no time to undo the wandering of Θ at its full rate.
+MAX_ITERATIONS = 3000  # The default limit of L-BFGS.
+REGION_LEARNING_RATE, HEAD_LEARNING_RATE = 0.03, 0.35
+BATCH_SIZE, EPOCHS, MIN_STEPS = 512, 22, 100  # Adam's batch size and default schedule.
+# With fewer steps than this, the head's learning rate is lowered: there is no time to average out its noise.
+FULL_LR_STEPS = 800
 
 
 class Solved(NamedTuple):
@@ -29,35 +31,43 @@ class Solved(NamedTuple):
 
 @dataclass(frozen=True)
 class Solver:
+    """Minimises an `Objective` with Adam or L-BFGS."""
+
     method: Method
     iterations: int | None
     """Iterations of L-BFGS or steps of Adam; None for the usual number."""
 
-    def __call__(self, objective: Objective, rows: Tensor, run: Run, *, share: float = 1, rate: float = 1) -> Solved:
-        """Minimise over `rows`, from where the objective stands, with a `share` of the iterations."""
+    def __call__(
+        self, objective: Objective, rows: Tensor, run: Run, *, share: float = 1, lr_scale: float = 1
+    ) -> Solved:
+        """Minimise over `rows` from the current parameters, for a `share` of the iterations."""
         if self.method == "lbfgs":
             curve = _lbfgs(objective, rows, run, max(1, int((self.iterations or MAX_ITERATIONS) * share)))
             return Solved(curve, len(curve))
-        batch = min(BATCH, len(rows))
-        steps = self.iterations or max(LEAST_STEPS, EPOCHS * len(rows) // batch)
-        rates = rate * HEAD_RATE * min(1, steps / LONG) ** 0.5, rate * 0.02, rate * REGION_RATE
+        batch = min(BATCH_SIZE, len(rows))
+        steps = self.iterations or max(MIN_STEPS, EPOCHS * len(rows) // batch)
+        learning_rates = (
+            lr_scale * HEAD_LEARNING_RATE * min(1, steps / FULL_LR_STEPS) ** 0.5,
+            lr_scale * 0.02,
+            lr_scale * REGION_LEARNING_RATE,
+        )
         steps = max(1, int(steps * share))
-        return Solved(_adam(objective, rows, run, steps, batch, rates), steps)
+        return Solved(_adam(objective, rows, run, steps, batch, learning_rates), steps)
 
 
 def _adam(
-    objective: Objective, rows: Tensor, run: Run, steps: int, batch: int, rates: tuple[float, ...]
+    objective: Objective, rows: Tensor, run: Run, steps: int, batch: int, learning_rates: tuple[float, ...]
 ) -> list[float]:
     """Projected Adam on batches, with one random member of `augment` for each image."""
-    theta_rate, bias_rate, region_rate = rates
+    theta_lr, bias_lr, region_lr = learning_rates
     order = shuffled(rows, steps, batch).to(run.device)
     regions = [pool.unprojected for pool in learning_regions(objective)]
     thetas = [parameter for name, parameter in objective.named_parameters() if name.endswith("theta")]
-    # On whitened features a step of Θ moves the scores by its rate times the root of their number.
-    theta_rate /= sum(theta[:, 0].numel() for theta in thetas) ** 0.5
+    # On whitened features, a step of Θ moves the outputs by its learning rate times √(number of features).
+    theta_lr /= sum(theta[:, 0].numel() for theta in thetas) ** 0.5
     # The noise of the regions' steps adds up over the codes.
-    region_rate *= min(1, 200 / max(map(len, regions), default=1)) ** 0.6
-    optimisers = adam((thetas, theta_rate), ([objective.bias], bias_rate), (regions, region_rate), decay=0)
+    region_lr *= min(1, 200 / max(map(len, regions), default=1)) ** 0.6
+    optimisers = adam((thetas, theta_lr), ([objective.bias], bias_lr), (regions, region_lr), weight_decay=0)
 
     def draw(step: int) -> tuple[Tensor, Tensor]:
         return order[step], torch.randint(objective.augment_size, (batch,), device=run.device)
