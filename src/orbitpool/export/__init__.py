@@ -1,1 +1,1 @@
-"""Models for other programs."""
+"""Exporting models for use in other programs."""

@@ -19,10 +19,13 @@ from orbitpool.runtime.progress import progress
 from orbitpool.runtime.torch_state import torch_defaults
 from orbitpool.transforms import TransformSet
 
-TOLERANCE, OPSET = 1e-3, 18
+TOLERANCE = 1e-3  # The most that onnxruntime's output may differ from the model's.
+OPSET = 18
 
 
 class _EndToEnd(nn.Module):
+    """The model as one module, from raw pixels to activations."""
+
     def __init__(self, model: Predictor) -> None:
         super().__init__()
         self.network = copy.deepcopy(model.network_).cpu()
@@ -39,16 +42,18 @@ def example_images(model: Predictor, count: int, height: int, width: int) -> np.
     coarse = torch.randn(count, len(scaling.mean), height // 4 + 2, width // 4 + 2, generator=generator)
     noise = torch.nn.functional.interpolate(coarse, (height, width), mode="bilinear").numpy()
     mean, deviation = np.array([scaling.mean, scaling.deviation], np.float32)[..., None, None]
-    return mean + noise * deviation * (64 if has_patches(model.network_) else 1)  # Those scale to 0-255, not to 1.
+    # Models of patch codes standardise to the spread of 0-255 pixels, not to 1.
+    return mean + noise * deviation * (64 if has_patches(model.network_) else 1)
 
 
 def expected_output(model: Predictor, images: np.ndarray) -> np.ndarray:
+    """The model's own activations for (batch, channel, height, width) images, in the ONNX output's layout."""
     return np.moveaxis(np.array(model.conformed_activations(list(np.moveaxis(images, 1, -1)))), -1, 1)
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter reports on torch's internals, which are not the user's to act on."""
+    """Silence the exporter, whose messages about torch's internals give the user nothing to act on."""
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -60,7 +65,10 @@ def _quietly() -> Iterator[None]:
 
 @torch_defaults()
 def to_onnx(model: Predictor) -> tuple[bytes, float]:
-    """The file's contents, and the largest difference from the model's own activations (relative, above 1)."""
+    """The ONNX file's bytes, and the largest difference between its output and the model's activations.
+
+    The difference is absolute for activations up to 1, and relative for larger ones.
+    """
     try:
         import onnxruntime
         import onnxscript

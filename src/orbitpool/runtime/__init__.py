@@ -1,1 +1,1 @@
-"""Devices, processes, progress and checkpoints: the circumstances of a computation."""
+"""How a computation is run: devices, processes, progress and checkpoints."""

@@ -15,6 +15,8 @@ from orbitpool.io.models.tensor_file import DamagedFile, read_tensors, write_ten
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """Saves and restores the checkpoints of one training."""
+
     folder: Path
     must_match: bool = True
     """Whether it is an error if the folder holds only the checkpoints of other images or settings."""
@@ -22,6 +24,7 @@ class Checkpoints:
     """A digest of the settings and the data. It is in each file's name, so trainings never disturb each other."""
 
     def check(self) -> None:
+        """If `must_match` is set, refuse a folder whose checkpoints all belong to other trainings."""
         names = [path.name for path in self.folder.glob("phase-*.safetensors")]
         if self.must_match and names and not any(self.identity in name for name in names):
             raise InputError(
@@ -41,7 +44,7 @@ class Checkpoints:
         write_tensors(self._path(phase), {"done": done}, arrays)
 
     def restore(self, phase: int, network: nn.Module, optimisers: Sequence[Optimizer], losses: Tensor) -> int:
-        """Load the phase's checkpoint, if there is a sound one. Returns the number of steps already done."""
+        """Load the phase's checkpoint, if there is an intact one. Returns the number of steps already done."""
         if not (path := self._path(phase)).exists():
             return 0
         try:

@@ -66,7 +66,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
 
 
 def free_bytes(device: torch.device) -> int:
-    """What a GPU has free, with what torch holds there for reuse. MPS shares the host's memory."""
+    """The device's free memory, including what torch has cached there. MPS shares the host's memory."""
     if device.type != "cuda":
         import psutil
 
@@ -75,5 +75,5 @@ def free_bytes(device: torch.device) -> int:
 
 
 def moved_if_small(data: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """The data on the device if they take under a third of its free memory; else where they are."""
+    """Move the data to the device if they take under a third of its free memory; otherwise leave them."""
     return data if device.type == "cpu" or data.nbytes > free_bytes(device) / 3 else data.to(device)

@@ -14,7 +14,8 @@ from orbitpool.errors import InputError
 from orbitpool.runtime.devices import pick_device
 
 T = TypeVar("T")
-# One process can finish its share of a long prediction days before another. A dead one is noticed at once regardless.
+# The timeout is long because one process can finish its share of a prediction days before another. A process that dies
+# is still noticed at once.
 TIMEOUT = timedelta(days=14)
 
 
@@ -41,7 +42,7 @@ def wait_for_all() -> None:
 
 
 def gathered(parts: list[T]) -> list[T]:
-    """Every process's parts, in the order of the processes."""
+    """The lists of all processes, concatenated in order of rank."""
     lists = [parts] * processes()
     if len(lists) > 1:
         dist.all_gather_object(lists, parts)
@@ -65,7 +66,7 @@ def summed_over_processes(values: Tensor) -> Tensor:
 
 
 def device_and_backend(device: torch.device, local_rank: int, local_processes: int) -> tuple[torch.device, str]:
-    """Where one of a machine's processes computes, and how the processes talk.
+    """The device of one of a machine's processes, and the `torch.distributed` backend to use.
 
     NCCL needs a GPU for each process. Gloo lets them share GPUs, but can't send tensors from Apple's.
     """

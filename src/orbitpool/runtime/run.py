@@ -1,4 +1,4 @@
-"""The circumstances of one training: its seed, device and checkpoints."""
+"""The context of one training: its seed, device and checkpoints."""
 
 import time
 from collections.abc import Sequence
@@ -11,15 +11,15 @@ from torch.optim import Optimizer
 from orbitpool.runtime.checkpoints import Checkpoints
 from orbitpool.runtime.processes import rank
 
-CHECKPOINT_SECONDS = 15
+CHECKPOINT_SECONDS = 15  # The time between checkpoints within a phase.
 
 
 @dataclass
 class Run:
-    """A training is a fixed sequence of phases, each one call of the loop.
+    """One training, as a fixed sequence of phases. Each phase is one call of the training loop.
 
-    A resumed run goes through the same sequence, and each phase takes up what its checkpoint holds. Every
-    step seeds itself, so a checkpoint needs no random state.
+    A resumed run goes through the same sequence, and each phase continues from its checkpoint. Every step seeds itself,
+    so a checkpoint needs no random state.
     """
 
     seed: int
@@ -27,9 +27,10 @@ class Run:
     checkpoints: Checkpoints | None = None
     phase: int = 0
     saved: float = field(default_factory=time.monotonic)
+    """When the last checkpoint was written."""
 
     def for_worker(self, number: int = 0) -> "Run":
-        """The same for a joblib task: without checkpoints, and with a seed of its own."""
+        """A copy for a joblib task, without checkpoints and with a seed of its own."""
         return replace(self, seed=(self.seed + number) % 2**31, checkpoints=None)
 
     def begin(self, network: nn.Module, optimisers: Sequence[Optimizer], losses: Tensor) -> int:

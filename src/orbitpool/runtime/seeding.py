@@ -1,4 +1,4 @@
-"""Random numbers that repeat for one seed, without disturbing the caller's."""
+"""Reproducible random numbers that don't disturb the caller's random state."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[Callable[[int], None]]:
-    """Make the block repeat for one seed, and leave the caller's random state as it was.
+    """Make the block reproducible for one seed, and leave the caller's random state as it was.
 
     Yields the function that seeds it again.
     """
@@ -36,7 +36,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[Callable[[int], None]]:
 
 
 def one_at_a_time(task: Callable[P, T]) -> Callable[P, T]:
-    """For a seeded task that joblib may run in a worker's threads: torch's random state belongs to the process."""
+    """Serialise calls of a seeded task. joblib may run them in threads, which share torch's random state."""
     lock = threading.Lock()
 
     @wraps(task)

@@ -19,7 +19,10 @@ def _setting(owner: object, name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def _true_float32(operation: Any) -> Iterator[None]:
-    """`operation` is one of torch's `fp32_precision` switches. Its older flags raise once a program has used these."""
+    """Force full float32 through one of torch's `fp32_precision` switches.
+
+    The older flags can't be used, since they raise an error once a program has set these switches.
+    """
     before = operation.fp32_precision
     if before in ("none", "ieee"):
         yield
@@ -35,7 +38,7 @@ def _true_float32(operation: Any) -> Iterator[None]:
 
 @contextmanager
 def torch_defaults() -> Iterator[None]:
-    """New tensors are float32, on the CPU and usable with autograd, and the CPU computes float32 in full."""
+    """Within the block, new tensors are float32, on the CPU and usable with autograd, and CPU precision is full."""
     backends: Any = torch.backends
     with ExitStack() as stack:
         if (dtype := torch.get_default_dtype()) != torch.float32:
@@ -54,7 +57,7 @@ def torch_defaults() -> Iterator[None]:
 
 @contextmanager
 def repeatable(device: torch.device, *, tf32: bool) -> Iterator[None]:
-    """Have a GPU use the same algorithms every time, outside the caller's autocast, and with `tf32` off, in full."""
+    """Make a GPU deterministic and turn off the caller's autocast. With `tf32` false, use full float32 throughout."""
     backends: Any = torch.backends
     with ExitStack() as stack:
         stack.enter_context(torch_defaults())
