@@ -18,7 +18,7 @@ OUTLINES = {
 
 
 def shapes(count, seed=0, *, size=24, turned=True):
-    """Dark polygons on a bright ground, and their names. Without a `size`, each image has its own."""
+    """Dark polygons on a bright background, and their names. Without a `size`, each image has its own."""
     random, images, labels = np.random.default_rng(seed), [], []
     for index in range(count):
         name = list(OUTLINES)[index % 3]

@@ -93,7 +93,7 @@ def test_sparse_files_read_as_in_gdal(tmp_path, options, layout):
 @pytest.mark.parametrize(
     "place", [PLACE, {"crs": "+proj=laea +lat_0=12.5 +lon_0=3", "transform": rasterio.Affine(3, 1, 50, 1, -3, 90)}]
 )
-def test_masks_and_probabilities_lie_on_the_same_ground(tmp_path, place):
+def test_masks_and_probabilities_keep_the_georeference(tmp_path, place):
     source = read_picture(write(tmp_path / "a.tif", BANDS[:3], nodata=0, **place))
     labels = BANDS[:1] % 2
     write_mask(tmp_path / "mask.tif", labels, MaskStyle(values=[0, 1], dtype="|u1"), source)

@@ -141,7 +141,7 @@ def test_a_unit_in_latin_1_is_written_as_imagej_does(tmp_path):
     assert read_picture(tmp_path / "out.tif").calibration["metadata"]["unit"] == r"\u00B5m"
 
 
-def test_a_white_ground_at_index_0_stays_the_background(tmp_path):
+def test_a_white_background_at_index_0_stays_the_background(tmp_path):
     binary, ramp = LABELS // 2, np.arange(256, dtype=np.uint8)[::-1, None].repeat(3, 1)
     with_palette(binary * 255, ramp).save(tmp_path / "imagej.png")
     with_palette(binary, ramp[[0, 255]]).save(tmp_path / "short.png")

@@ -10,11 +10,11 @@ import numpy as np
 
 from orbitpool.io.atomic import PathLike
 
-BLOCK = 2**20
+BLOCK_BYTES = 2**20  # Files are read this many bytes at a time.
 
 
 def digest_of(description: object, arrays: Mapping[str, np.ndarray] | None = None) -> str:
-    """Of anything that JSON can hold, and of each array's name, dtype, shape and values."""
+    """A digest of `description`, which JSON must be able to hold, and of each array's name, dtype, shape and values."""
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for name, array in sorted((arrays or {}).items()):
         digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
@@ -23,7 +23,7 @@ def digest_of(description: object, arrays: Mapping[str, np.ndarray] | None = Non
 
 
 def digest_of_files(paths: Iterable[PathLike]) -> str:
-    """Of the contents alone, since dates change when files are copied and can stay when they are replaced.
+    """A digest of the files' contents. Dates are ignored: they change on copying, and can survive a replacement.
 
     A folder, such as an OME-Zarr, counts as its files. A missing or unreadable file has a digest too.
     """
@@ -32,7 +32,7 @@ def digest_of_files(paths: Iterable[PathLike]) -> str:
         try:
             if os.path.isfile(path):  # noqa: PTH113
                 with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-                    while block := file.read(BLOCK):
+                    while block := file.read(BLOCK_BYTES):
                         digest.update(block)
             else:
                 for part in sorted(Path(path).iterdir()):

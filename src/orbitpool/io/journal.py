@@ -16,7 +16,7 @@ Record = dict[str, Any]
 
 
 class Entry(NamedTuple):
-    """Where a record is kept. The rows of a large job don't all fit in memory."""
+    """The position of a record in a journal file. It is kept instead of the record, to save memory in large jobs."""
 
     path: Path
     offset: int
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 
 def journal_files(prefix: Path, identity: str = "") -> list[Path]:
-    """Those of one job, or without an `identity`, of every job that has written to this output."""
+    """The journal files of one job or, without an `identity`, of every job that has written to this output."""
     return sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}-{identity}*"))
 
 
@@ -37,6 +37,7 @@ def _check_value(text: bytes) -> bytes:
 
 
 def records(path: Path) -> Iterator[tuple[Entry, Record]]:
+    """Yield each intact record of a journal file, with its position."""
     offset = 0
     with path.open("rb") as file:
         for line in file:
@@ -46,7 +47,7 @@ def records(path: Path) -> Iterator[tuple[Entry, Record]]:
 
 
 class Journal:
-    """The file that this process adds to. It is created with the first record."""
+    """The journal file that this process appends to. It is created with the first record."""
 
     def __init__(self, prefix: Path, identity: str) -> None:
         self.path = prefix.with_name(f"{prefix.name}-{identity}-{secrets.token_hex(4)}")

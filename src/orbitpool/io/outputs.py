@@ -11,7 +11,7 @@ from orbitpool.io.atomic import PathLike, is_stream
 
 
 def _file_id(path: PathLike) -> tuple[int, int] | None:
-    """The same for every name of one file: through links, and in any letter case where the disk ignores it."""
+    """An identifier shared by every name of one file: links, and other letter cases where the disk ignores case."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:
@@ -20,7 +20,7 @@ def _file_id(path: PathLike) -> tuple[int, int] | None:
 
 
 def _refuse_inputs(outputs: Sequence[Path], inputs: Iterable[PathLike]) -> None:
-    """An OME-Zarr is a folder, so an output may also hold an input, or lie inside one."""
+    """Refuse outputs that would overwrite an input. An OME-Zarr is a folder, so one may also contain the other."""
     at_risk = {_file_id(output): output for output in outputs}
     for output in outputs:
         at_risk |= {_file_id(parent): output for parent in output.parents if parent.suffix.lower() == ".zarr"}
@@ -51,7 +51,7 @@ def check_outputs(
 
 
 def work_path(output: Path, purpose: str) -> Path:
-    """A hidden path beside an output, for what the run that writes it keeps until it has finished."""
+    """A hidden path beside an output, for the temporary files of the run that writes it."""
     if is_stream(output):
         return Path(tempfile.gettempdir(), f".orbitpool-{os.getpid()}.{purpose}")
     final = output.resolve()

@@ -10,14 +10,14 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def _needs_guard(text: str) -> bool:
-    """Apostrophes are looked past, so that text which has one of its own is read back with it."""
+    """Whether a spreadsheet could run this text. Leading apostrophes are ignored, so that they survive a round trip."""
     text = text.lstrip("'")
     risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
     return risky and not _NUMBER.fullmatch(text)
 
 
 def as_text(cell: object) -> str:
-    """A spreadsheet runs text that starts like a formula; an apostrophe before it keeps it text."""
+    """A cell as text, with an apostrophe in front if a spreadsheet would otherwise run it as a formula."""
     text = str(cell)
     return "'" + text if _needs_guard(text) else text
 

@@ -19,7 +19,7 @@ _DAMAGE_IN_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 def _shape(archive: zipfile.ZipFile, name: str, path: Path) -> tuple[int, ...]:
-    """An array's declared shape, once it is known that the file can hold that much."""
+    """An array's shape from its header. A shape that needs more bytes than the file can hold is refused."""
     entry = archive.getinfo(f"{name}.npy")
     with archive.open(entry) as file:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0

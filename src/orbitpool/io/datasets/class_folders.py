@@ -21,7 +21,9 @@ from orbitpool.io.datasets.starts import Start
 
 
 class Place(NamedTuple):
-    names: Names  # The way to a folder, without any `train` or `test` folder on it.
+    """A folder's position among the classes, and the part of the data set (such as `train`) that it is in."""
+
+    names: Names  # The path to the folder, leaving out any `train` or `test` folder.
     part: str | None
 
 
@@ -51,13 +53,13 @@ def _refuse_empty_classes(listing: Listing, root: Path, empty: set[str], level: 
 def _class_names(root: Path, folders: list[str], level: int) -> dict[str, str]:
     if garbled := [name for name in folders if re.search("[\udc80-\udcff]", name)]:
         raise InputError(f"The name of the class folder {garbled[0]!r} in {root} is not UTF-8 text. Rename it.")
-    if level == 0:  # Folders side by side are different classes, however alike their names.
+    if level == 0:  # Sibling folders are different classes, however alike their names.
         return {name: tidy(name, spaces=False) for name in folders}
     return dict(zip(folders, one_spelling([tidy(name) for name in folders], root), strict=True))
 
 
 def _folders_of_part(root: Path, filled: dict[Names, Place], split: str) -> list[Names]:
-    """Where classes are divided inside, as in `cat/train` and `cat/test`, the folders of one part; otherwise all."""
+    """The folders of one part if each class is divided, as into `cat/train` and `cat/test`; otherwise all folders."""
     parts = {place.part for place in filled.values()}
     if parts <= {None, "unlabelled"}:
         return list(filled)
@@ -71,6 +73,7 @@ def _folders_of_part(root: Path, filled: dict[Names, Place], split: str) -> list
 
 
 def read_class_folders(start: Start, split: str, class_level: int | None) -> Labelled:
+    """The files of one split, with the labels and groups that the names of their folders give."""
     root = start.folder
     listing = Listing("" if root == Path() else root, without=start.without)
     images = set(checked_images(listing))

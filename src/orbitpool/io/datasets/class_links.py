@@ -11,7 +11,7 @@ from orbitpool.io.datasets.starts import Start
 
 
 def drop_second_links(listing: Listing, labels: dict[str, str]) -> None:
-    """Keep once a file that links reach twice, and refuse one that they put in two classes."""
+    """Remove from `labels` the extra links to one file. Refuse a file that is linked into two classes."""
     if not listing.linked_images:
         return
     links, real_folder = set(listing.linked_images), cache(os.path.realpath)

@@ -19,23 +19,23 @@ _PARTS = {word: part for part, words in _WORDS.items() for word in words}
 
 
 def part_named(name: str) -> str | None:
-    """The part that a name such as `Test` or `training_set` stands for, when it says nothing else."""
+    """The part that a whole name stands for, such as `Test` or `training_set`; None if it has other words too."""
     return _PARTS.get(re.sub("[_ -]?(set|data|images)$", "", name.lower()))
 
 
 def part_mentioned(name: str) -> str | None:
-    """The part that a name such as `seg_train` or `test 2` speaks of."""
+    """The part that any word in a name stands for, as in `seg_train` or `test 2`."""
     words = (word.removesuffix("set") for word in re.findall("[a-z]+", name.lower()))
     return part_named(name) or next((_PARTS[word] for word in words if word in _PARTS), None)
 
 
 def wanted_part(split: str, parts: Collection[str | None]) -> str:
-    """Where there is no test part, the validation part takes its place."""
+    """The part to read for `split`. Where there is no test part, the validation part takes its place."""
     return "val" if split == "test" and split not in parts else split
 
 
 def _named_like_parts(folders: Iterable[Path]) -> dict[Path, str]:
-    """A folder of images that merely mentions a part, such as `test_tube`, is a class."""
+    """The folders named like parts. One that holds images and merely mentions a part (`test_tube`) is a class."""
     mentions = {folder: part for folder in folders if (part := part_mentioned(folder.name))}
     return {
         folder: part for folder, part in mentions.items() if part_named(folder.name) or not has_loose_images(folder)
@@ -43,12 +43,12 @@ def _named_like_parts(folders: Iterable[Path]) -> dict[Path, str]:
 
 
 def _plainly_divided(parts: dict[Path, str], folders: list[Path]) -> bool:
-    """Among other folders, one such name may be a class (a railway train); two are a division."""
+    """Whether the folders are clearly a split. One such name among others may be a class, such as railway `train`."""
     return len(set(parts.values())) > 1 or len(parts) == len(folders) == 1
 
 
 def _repeats_classes(folder: Path, siblings: list[Path]) -> bool:
-    """Whether `folder` holds what its siblings are (`test/cat` beside `cat`) or hold (beside `site1/cat`)."""
+    """Whether `folder` repeats its siblings' classes, as `test/cat` does beside `cat` or beside `site1/cat`."""
     inside = {path.name.casefold() for path in subfolders(folder)}
     if not inside or inside & {sibling.name.casefold() for sibling in siblings}:
         return bool(inside)
@@ -105,7 +105,7 @@ def split_folder(root: Path, split: str) -> Path:
 
 
 def warn_of_shared_groups(source: Path, groups: Iterable[str]) -> None:
-    """A patient on both sides makes the test easier than new patients will be."""
+    """Warn of groups that are in both training and test, which make the test easier than new groups will be."""
     if shared := sorted(groups):
         count = "1 group has" if len(shared) == 1 else f"{len(shared)} groups have"
         warnings.warn(

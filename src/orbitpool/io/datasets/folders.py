@@ -54,11 +54,12 @@ def one_file_an_image(paths: Sequence[str]) -> tuple[list[str], set[Path]]:
 
 
 def examples(names: Sequence[str]) -> str:
+    """The first two names, for a message."""
     return ", ".join([*names[:2], "..."] if len(names) > 2 else names)
 
 
 def describe_files(paths: Iterable[str], root: PathLike) -> str:
-    """Such as `5 .mrc files (cat/0.mrc, cat/1.mrc, ...), 1 .txt file (notes.txt)`, the commonest kind first."""
+    """Count files by suffix, commonest first: `5 .mrc files (cat/0.mrc, cat/1.mrc, ...), 1 .txt file (notes.txt)`."""
     by_kind: dict[str, list[str]] = {}
     for path in map(Path, paths):
         compressed = path.suffix.lower() in (".gz", ".bz2", ".xz")
@@ -75,7 +76,7 @@ def describe_files(paths: Iterable[str], root: PathLike) -> str:
 
 
 def checked_images(listing: Listing, *, in_use: Iterable[Path] = ()) -> list[str]:
-    """A listing's images, after one warning about whatever was passed over, apart from the files `in_use`."""
+    """A listing's images. One warning names the files that were skipped, other than those `in_use`."""
     listing.refuse_dangling_folders()
     images, members = one_file_an_image(listing.all_images())
     used = members | {path.absolute() for path in in_use}

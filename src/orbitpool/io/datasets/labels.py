@@ -1,4 +1,4 @@
-"""Class labels as people type them, and columns that hold no classes at all."""
+"""Cleaning up typed class labels, and recognising labels that are measurements rather than classes."""
 
 import re
 import unicodedata
@@ -18,12 +18,12 @@ _QUANTITY = re.compile(r"[<>~]? ?([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(
 
 
 class Labelled(NamedTuple):
-    """One part of a data set of files."""
+    """The files, labels and groups of one part of a data set."""
 
     files: list[str]
     labels: list[str]
     groups: list[str] | None = None
-    shared_groups: Set[str] = frozenset()  # Those with both training and test images.
+    shared_groups: Set[str] = frozenset()  # The groups that have both training and test images.
 
 
 def tidy(text: str, *, spaces: bool = True) -> str:
@@ -33,7 +33,10 @@ def tidy(text: str, *, spaces: bool = True) -> str:
 
 
 def _differ_by_typing(spellings: Sequence[str]) -> bool:
-    """`Cat` and `cat` are one class. Case has a meaning in `A` and `a`, and in genotypes such as `Aa` or `AaBb`."""
+    """Whether these spellings are one class typed in different ways, as `Cat` and `cat` are.
+
+    Case has a meaning in `A` and `a`, and in genotypes such as `Aa` or `AaBb`.
+    """
     if not any(map(str.isalpha, spellings[0])):
         return True
     usual = all(text in (text.lower(), text.upper(), text.capitalize(), text.title()) for text in spellings)
@@ -62,7 +65,7 @@ def one_spelling(labels: Sequence[str], source: Path) -> list[str]:
 
 
 def warn_of_missing_labels(counts: Mapping[str, int], source: Path) -> None:
-    """`NA` may be North America, so it stays a class; but R writes it for a missing value."""
+    """Warn of labels such as `NA`. R writes it for a missing value, but it may be North America, so it is kept."""
     if found := [f"{label!r} ({count})" for label, count in counts.items() if label.lower() in _MISSING]:
         warnings.warn(
             f"{source} has rows labelled {', '.join(found)}, which is read as a class. "
@@ -72,7 +75,7 @@ def warn_of_missing_labels(counts: Mapping[str, int], source: Path) -> None:
 
 
 def refuse_measurements(counts: Mapping[str, int], source: str, *, overruled_by: str | None) -> None:
-    """Stop where the labels, given with their counts, are numbers that were measured rather than classes.
+    """Refuse labels that are measured numbers rather than classes. `counts` has each label's number of images.
 
     A doubtful case is refused only if there is an option, `overruled_by`, with which the user can insist.
     """

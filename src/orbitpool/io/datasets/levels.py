@@ -23,7 +23,7 @@ _CLASS = re.compile(r"(class|label|category|grade|stage|type|score|level|species
 
 
 def _are_named_sources(names: Collection[str]) -> bool:
-    """Such as `site1`, `Plate B`, `hospital_north` or a date."""
+    """Whether all names suggest a source of images, such as `site1`, `Plate B`, `hospital_north` or a date."""
     lower = [name.lower() for name in names]
     return all(_SOURCE.search(name) or _PLACE.search(name) or _DATE.search(name) for name in lower)
 
@@ -40,13 +40,13 @@ def are_sources(names: Collection[str]) -> bool:
     return _are_named_sources(names) or ((numbered or wells) and not _are_classes(names))
 
 
-def _count_up(names: Collection[str]) -> bool:
-    """Plain numbers from 0 or 1 are as likely to be classes as sources."""
+def _are_small_numbers(names: Collection[str]) -> bool:
+    """Whether the names are small numbers that start from 0 or 1, which are as likely to be classes as sources."""
     return all(re.fullmatch(r"0|[1-9]\d?", name) for name in names) and ("0" in names or "1" in names)
 
 
 def _are_amounts(names: Collection[str]) -> bool:
-    """Doses and times, such as `10uM` and `24h`, are as likely to be classes as sources."""
+    """Whether the names are doses or times, such as `10uM` or `24h`, which are as likely to be classes as sources."""
     return all(re.fullmatch(r"[\d.,]+ ?[^\W\d]+", name) for name in names)
 
 
@@ -63,7 +63,7 @@ def find_class_level(root: Path, places: Collection[Names]) -> int:
     """
     outer = {place[0] for place in places}
     nested = [place for place in places if len(place) > 1]
-    from_sources = are_sources(outer) and not _count_up(outer) and not _are_amounts(outer)
+    from_sources = are_sources(outer) and not _are_small_numbers(outer) and not _are_amounts(outer)
     all_hold_images = all((name,) in places for name in outer)
     if len(outer) < 2 or not nested or _are_classes(outer) or (all_hold_images and not from_sources):
         return 0
@@ -73,7 +73,9 @@ def find_class_level(root: Path, places: Collection[Names]) -> int:
         if len(inner) < 2:
             continue
         repeated = _repeated_share(nested, level)
-        numbered_classes = inner == {"0", "1"} or ("0" in inner and _count_up(inner) and _are_named_sources(outer))
+        numbered_classes = inner == {"0", "1"} or (
+            "0" in inner and _are_small_numbers(inner) and _are_named_sources(outer)
+        )
         could_be_classes = numbered_classes or not are_sources(inner)
         if from_sources and could_be_classes and (repeated or _are_classes(inner)):
             if not _are_named_sources(outer):
@@ -100,7 +102,10 @@ def find_class_level(root: Path, places: Collection[Names]) -> int:
 
 
 def find_group_level(places: Collection[Names], class_level: int) -> int | None:
-    """The outermost level that divides the classes by source: any above them, or one below that is named so."""
+    """The outermost level of folders that divides the classes by source, if there is one.
+
+    Any level above the classes can do so, and a level below them can if its folders are named as sources.
+    """
     classes = {place[class_level] for place in places}
     for level in range(min(map(len, places))):
         divides = len({(place[class_level], place[level]) for place in places}) > len(classes)

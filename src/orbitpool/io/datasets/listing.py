@@ -1,4 +1,4 @@
-"""One walk through a folder: its images, the files that were skipped, and the links that lead astray."""
+"""One walk through a folder, which finds its images, the other files, and links that are broken or circular."""
 
 import os
 from collections.abc import Collection
@@ -8,7 +8,7 @@ from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.images.reading import is_image_name
 
-Names = tuple[str, ...]  # A place in a listing: the names on the way down from its root.
+Names = tuple[str, ...]  # A folder in a listing, as the components of its path from the root.
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 _CLUTTER |= {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
@@ -22,11 +22,12 @@ def is_clutter(name: str) -> bool:
 
 
 def is_zarr(path: PathLike) -> bool:
-    """Whether a folder of this name is one image."""
+    """Whether this is the name of an OME-Zarr, a folder that counts as one image."""
     return os.fspath(path).rstrip("/\\").lower().endswith(".zarr")
 
 
 def dangling(link: PathLike) -> InputError:
+    """The error to raise for a link whose target is missing."""
     return InputError(
         f"The link {link} leads to {Path(link).readlink()}, which isn't there. Connect that drive, or remove the link."
     )
@@ -46,8 +47,8 @@ class Listing:
         self.linked_images: list[str] = []
         self.linked_folders: list[str] = []
         self.dangling_folders: list[str] = []
-        self.loops: list[Names] = []  # Links to a folder that holds them.
-        self.aliases: dict[Names, Names] = {}  # Links to a folder that is listed elsewhere, and that place.
+        self.loops: list[Names] = []  # Links to one of their own ancestors.
+        self.aliases: dict[Names, Names] = {}  # Maps a link to its target, where that folder is listed too.
         self._real_root = Path(root).resolve()
         self._visited: dict[Path, Names] = {}
         try:

@@ -25,6 +25,8 @@ from orbitpool.io.datasets.tables.sheets import is_table
 
 
 class Dataset(NamedTuple):
+    """Images, as paths or one array, with a label and perhaps a group for each."""
+
     images: list[str] | np.ndarray
     labels: np.ndarray
     groups: np.ndarray | None = None
@@ -51,7 +53,7 @@ def table_of(path: PathLike, split: str) -> Path | None:
 
 
 def _warn_of_unlisted_files(table: Path, listed: list[str]) -> None:
-    """Someone who gives a folder expects all of it to be read, not only what its table lists."""
+    """Warn of images that the table doesn't list, since someone who gives a folder expects all of it to be read."""
     known = set(map(os.path.abspath, listed))
     with suppress(InputError):  # Every row has found its file, so nothing else in the folder is a reason to stop.
         images = checked_images(Listing(table.parent), in_use=[table])
@@ -61,7 +63,10 @@ def _warn_of_unlisted_files(table: Path, listed: list[str]) -> None:
 
 
 def _groups_of_other_part(path: Path, split: str, class_level: int | None, columns: dict[str, str | None]) -> set[str]:
-    """The groups in the `test` folder when `train` is read, and the reverse. Its faults are for when it is read."""
+    """The groups in the `test` folder when `train` is read, and the reverse.
+
+    Errors in that other part are ignored here. They are reported when it is read itself.
+    """
     other = "test" if split == "train" else "train"
     with suppress(InputError), warnings.catch_warnings(action="ignore"):
         start = find_start(path, other, class_level)

@@ -1,4 +1,4 @@
-"""The way from the folder that a user gives to the one that holds the classes."""
+"""Finding the folder that holds the classes, starting from the one that a user gives."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ METADATA = "metadata.csv"
 
 
 class Start(NamedTuple):
-    """Where the classes of one part are."""
+    """The folder that holds the classes of one part of a data set."""
 
     folder: Path
     part_folder: Path | None = None  # The `train` or `test` folder that was entered on the way here.
@@ -32,18 +32,19 @@ def _is_wrapper(root: Path, folders: list[Path], class_level: int | None) -> boo
     inside = subfolders(folders[0])
     if len(inside) < 2:  # An archive may unpack into `flowers/flowers`.
         return [folder.name for folder in inside if not folder.is_symlink()] == [folders[0].name]
-    for _ in range((class_level or 1) - 1):  # A lone site is no wrapper if the level asked for counts it.
+    # A single site's folder is not a wrapper if `class_level` counts it as a level.
+    for _ in range((class_level or 1) - 1):
         inside = [folder for parent in inside for folder in subfolders(parent)]
     return bool(inside)
 
 
 def find_start(root: Path, split: str, class_level: int | None = None) -> Start:
-    """Go down through wrappers, and into the `train` or `test` folder."""
+    """Descend through folders that only wrap another, and into the `train` or `test` folder."""
     if os.path.lexists(root / METADATA):
         return Start(root)
     folders, parts = subfolders(root), divisions.part_folders(root)
     if len(folders) == 1 or (parts and split not in parts.values()):
-        # The folder that is missing here may be a link to a drive that is away.
+        # The folder that is missing here may be a link to a disconnected drive.
         Listing(root, without=[folder.name for folder in folders]).refuse_dangling_folders()
     if class_level == 1 and all(map(has_loose_images, parts)):
         parts = {}

@@ -13,7 +13,7 @@ MOST_CHANNELS = 16  # An unlabelled axis longer than this is taken for slices.
 
 
 def _with_plane(axes: str) -> str:
-    """Viewers show the earlier of a plane's two axes as rows, whatever a writer has called them."""
+    """The axes with the image plane's two labelled Y then X. Viewers show the earlier as rows, whatever its name."""
     plane = [k for k, axis in enumerate(axes) if axis in "YX"]
     if len(plane) != 2:
         plane = [k for k, axis in enumerate(axes) if axis not in "CS"][-2:]
@@ -57,7 +57,7 @@ def named_axes(axes: str, shape: tuple[int, ...], channel_axis: int | str | None
 
 
 def arrange(pixels: np.ndarray, axes: str) -> np.ndarray:
-    """(slice, height, width, channel)"""
+    """Rearrange a stored array with these axes as (slice, height, width, channel)."""
     plane = [axes.index("Y"), axes.index("X")]
     channels = [k for k, axis in enumerate(axes) if axis in "CS"]
     pixels = np.moveaxis(pixels, plane + channels, range(-2 - len(channels), 0))
@@ -78,7 +78,10 @@ def window_index(axes: str, shape: tuple[int, ...], plane: int, rows: slice, col
 
 
 def time_and_depth(axes: str, shape: tuple[int, ...], *, any_order: bool) -> dict[str, int]:
-    """Two axes that aren't named so, or in an order that ImageJ can't hold, are called T and Z all the same."""
+    """The lengths of a stack's time (T) and depth (Z) axes, for writing it again.
+
+    Two slice axes are called T and Z even if they have other names, or are in an order that ImageJ can't hold.
+    """
     stacked = slice_axes(axes, shape)
     letters = "".join(axis for axis, _ in stacked)
     if letters == "T" or (letters == "ZT" and any_order):

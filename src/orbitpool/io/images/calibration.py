@@ -11,7 +11,7 @@ OME_PREFIXES = ("PhysicalSize", "TimeIncrement")
 
 
 def _as_imagej_writes(value: object) -> object:
-    """A TIFF's description is ASCII, so ImageJ escapes a character such as µ."""
+    """Escape characters such as µ as ImageJ does, since a TIFF's description is ASCII."""
     if not isinstance(value, str):
         return value
     return "".join(character if character.isascii() else f"\\u{ord(character):04X}" for character in value)
@@ -25,7 +25,7 @@ def _resolution(page: tifffile.TiffPage, transposed: bool) -> dict[str, Any]:
 
 
 def calibration_of(page: tifffile.TiffPage, ome: dict[str, str] | None, *, transposed: bool) -> dict[str, Any]:
-    """Arguments for `tifffile.imwrite`.
+    """The page's pixel size and georeference, as arguments for `tifffile.imwrite`.
 
     `ome` holds the attributes of an OME-TIFF's Pixels element. `transposed` says that the upright image has the
     stored width as its height.

@@ -24,7 +24,7 @@ def _declared_channels(root: Path) -> int:
 
 
 def channel_files(path: Path) -> list[Path]:
-    """The file that each channel of this image should be in. Outside nnU-Net's folders such names are frames."""
+    """The path of each of this image's channels. Outside nnU-Net's folders, numbered files are separate images."""
     if not (named := _FILE.fullmatch(path.name)):
         return [path]
     folder = path.parent if path.parent.name else path.parent.absolute()

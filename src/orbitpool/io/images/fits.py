@@ -52,7 +52,7 @@ def _check_complete(units: "HDUList") -> None:
         raise cut_short("it ends within the header of an extension")
 
 
-def _science(images: "list[ImageHDU]") -> "list[ImageHDU]":
+def _science_extensions(images: "list[ImageHDU]") -> "list[ImageHDU]":
     """The extensions that hold the picture itself."""
     words = [re.findall("[A-Z]+", image.name.upper()) for image in images]
     plain = [
@@ -62,7 +62,10 @@ def _science(images: "list[ImageHDU]") -> "list[ImageHDU]":
 
 
 def _are_bands(images: "list[ImageHDU]") -> bool:
-    """Extensions that share a name may be a camera's chips or exposures, unless their filters differ."""
+    """Whether the extensions are spectral bands.
+
+    Those that share a name may be a camera's chips or exposures instead, unless their filters differ.
+    """
     labels = [(image.name, image.header.get("FILTER"), image.header.get("BAND")) for image in images if image.name]
     return len(set(labels)) == len(labels)
 
@@ -79,7 +82,7 @@ def _values(image: "ImageHDU") -> tuple[np.ndarray, np.ndarray]:
 
 
 def _picture(units: "HDUList", path: Path, channel_axis: int | str | None) -> Picture:
-    images = _science([unit for unit in units if unit.is_image and len(unit.shape) >= 2 and all(unit.shape)])
+    images = _science_extensions([unit for unit in units if unit.is_image and len(unit.shape) >= 2 and all(unit.shape)])
     if not images:
         raise InputError("it holds no image")
     alike = [image for image in images if image.shape == images[0].shape]

@@ -1,4 +1,4 @@
-"""What GeoTIFF and GDAL add to a TIFF: a place on the ground, and pixels that hold no data."""
+"""What GeoTIFF and GDAL add to a TIFF: a georeference, and pixels that hold no data."""
 
 import numpy as np
 import tifffile
@@ -15,7 +15,7 @@ def is_geographic(page: tifffile.TiffPage) -> bool:
 
 
 def georeference(page: tifffile.TiffPage) -> list[ExtraTag]:
-    """The tags that put a mask on the same ground, as `extratags` for tifffile.
+    """The tags that give a mask the same georeference as this page, as `extratags` for tifffile.
 
     GDAL's own tags are left out: the image's no-data value and statistics don't hold for its mask.
     """
@@ -32,7 +32,7 @@ def georeference(page: tifffile.TiffPage) -> list[ExtraTag]:
 
 
 def no_data_value(page: tifffile.TiffPage, dtype: np.dtype) -> np.generic | None:
-    """The declared value, if pixels of this dtype can have it."""
+    """The no-data value that the page declares, if pixels of this dtype can have it."""
     try:
         value = float(page.tags.valueof(GDAL_NODATA, "").replace(",", "."))
     except ValueError:

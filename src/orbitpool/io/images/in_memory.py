@@ -58,7 +58,7 @@ def _dataset_items(dataset: Any, indices: list[int] | None = None) -> list[Any]:
 
 
 def _channels_last(image: Any) -> Any:
-    """A Dataset's tensors are (channel, height, width), as torch's layers take them, unless they plainly aren't."""
+    """Move a tensor's channels last. A Dataset's are taken to be first, unless the shape clearly says otherwise."""
     if _is_from_torch(image, "torch", "Tensor") and image.ndim == 3 and image.shape[0] <= image.shape[2]:
         return image.permute(1, 2, 0)
     return image
@@ -88,7 +88,7 @@ def _looks_channels_first(first: int, middle: int, last: int) -> bool:
 
 
 def from_memory(item: Any, number: int, channel_axis: int | str | None) -> Picture:
-    """Arrays are channels-last. `channel_axis` is asked only about one that doesn't look it."""
+    """An image in memory as a `Picture`. Arrays are channels-last; `channel_axis` settles those that look otherwise."""
     if isinstance(item, Image.Image):
         return from_pillow(item)
     try:

@@ -27,7 +27,7 @@ def _xml_in(path: Path) -> Element | None:
 
 @lru_cache(maxsize=2)
 def _shared_xml(path: Path, modified: int, size: int) -> Element | None:
-    """Every file of a plate points to the same large document, so it is parsed once for each time and size."""
+    """Parse the large XML that all files of a plate point to only once. `modified` and `size` key the cache."""
     return _xml_in(path)
 
 
@@ -73,7 +73,7 @@ class OmeImage:
         return names if len(names) > 1 else [self.path.name]
 
     def files(self) -> list[Path]:
-        """The members that are there, and then the file with the XML."""
+        """The image's TIFFs that exist, followed by the file with its XML."""
         names = dict.fromkeys(filter(None, [*self.members(), self.metadata_file]))
         return [self.path.with_name(name) for name in names if _is_beside(self.path, name)]
 

@@ -12,13 +12,21 @@ from orbitpool.io.images.axes import arrange, window_index
 from orbitpool.io.images.picture import Picture, check_holds
 
 Json = dict[str, Any]
-TYPES = {"t": "time", "time": "time", "c": "channel", "channel": "channel", "z": "space", "y": "space", "x": "space"}
+AXIS_TYPES = {
+    "t": "time",
+    "time": "time",
+    "c": "channel",
+    "channel": "channel",
+    "z": "space",
+    "y": "space",
+    "x": "space",
+}
 # A Zarr may leave out blank chunks, so these only stop a large array that holds next to nothing.
 LARGE_BYTES, BEST_RATIO = 2**26, 100_000
 
 
 def _attributes(group: Any) -> Json:
-    """From version 0.5 on, they lie under the key `ome`."""
+    """A group's OME attributes. From version 0.5 on, they lie under the key `ome`."""
     attributes = dict(group.attrs)
     return attributes.get("ome", attributes)
 
@@ -42,11 +50,13 @@ def _image_group(root: Any, path: Path) -> Any:
 def _described_axes(scales: Json) -> list[Json]:
     """Each axis's name and type. Version 0.3 gives only names, and earlier ones always have five axes."""
     axes = [{"name": axis} if isinstance(axis, str) else axis for axis in scales.get("axes", "tczyx")]
-    return [{"type": TYPES[name]} | axis if (name := axis["name"].lower()) in TYPES else axis for axis in axes]
+    return [
+        {"type": AXIS_TYPES[name]} | axis if (name := axis["name"].lower()) in AXIS_TYPES else axis for axis in axes
+    ]
 
 
 def _letters(axes: list[Json]) -> str:
-    """The plane is the spatial axes named y and x, or else the last two. Every other axis but channels is slices."""
+    """The axes as tifffile's letters. The plane is the spatial axes named y and x, or else the last two of them."""
     spatial = [k for k, axis in enumerate(axes) if axis.get("type", "space") == "space"]
     named = {axes[k]["name"].lower(): k for k in spatial}
     if len(spatial) < 2:
@@ -58,7 +68,7 @@ def _letters(axes: list[Json]) -> str:
 
 
 def _with_axis_at(position: int, holder: Json) -> Json:
-    """With an identity for one more axis in the scales and translations of `holder`."""
+    """A copy of `holder` whose scales and translations have an identity for a new axis at `position`."""
     if "coordinateTransformations" not in holder:
         return holder
     steps = [dict(step) for step in holder["coordinateTransformations"]]

@@ -1,4 +1,4 @@
-"""What a reader finds in an image file, and the limits on it."""
+"""`Picture`, which every image reader returns, and the limits on an image's size."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +21,8 @@ Parts = Callable[[], Iterable[np.ndarray]]
 
 @dataclass(frozen=True)
 class Picture:
+    """A file's pixels, with the metadata that says how to interpret them."""
+
     pixels: np.ndarray
     """(slice, height, width, channel), upright, in the file's own dtype."""
     palette: np.ndarray | None = None
@@ -40,16 +42,17 @@ class Picture:
     opaque: float | None = None
     """The opacity of an opaque pixel, where the reader has found it. It is the dtype's white otherwise."""
     may_be_slices: bool = False
-    """Whether the channels may as well be slices that their writer tagged as colour."""
+    """Whether the channels may really be slices that the file's writer tagged as colour."""
     may_be_colour: bool = False
     """The reverse: whether the slices are tagged as colour planes."""
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Picture":
-        """With its planes cut or turned."""
+        """A copy with `function`, such as a crop or a turn, applied to its pixels, opacity and missing pixels."""
         opacity, missing = (None if planes is None else function(planes) for planes in (self.opacity, self.missing))
         return replace(self, pixels=function(self.pixels), opacity=opacity, missing=missing)
 
     def colours(self) -> np.ndarray:
+        """The pixels, with palette indices replaced by their colours."""
         return self.pixels if self.palette is None or self.tinted else self.palette[self.pixels[..., 0]]
 
     def visible(self) -> np.ndarray:
@@ -65,7 +68,7 @@ class Picture:
         return (blended if colours.dtype.kind == "f" else blended.round()).astype(colours.dtype)
 
     def shown(self, channels: Sequence[int] | None, name: str) -> tuple[np.ndarray, np.ndarray | None]:
-        """What a model is to see, which is the chosen channels or else the visible colours, and what is missing."""
+        """The pixels that a model gets (the chosen channels, or else the visible colours) and which are missing."""
         pixels = self.visible() if channels is None else self.colours()
         missing = None if self.missing is None else np.broadcast_to(self.missing[..., : pixels.shape[-1]], pixels.shape)
         if channels is None:
@@ -75,7 +78,7 @@ class Picture:
         return pixels[..., list(channels)], None if missing is None else missing[..., list(channels)]
 
     def check_is_colour(self, name: str) -> None:
-        """Call this before the channels are merged for a grey model, which would blend slices into one image."""
+        """Refuse planes that may be slices. Call it before converting to grey, which would blend them into one."""
         if self.may_be_slices:
             raise InputError(
                 f"{name} holds {self.pixels.shape[-1]} planes that may be colours or slices, and the model takes "
@@ -88,7 +91,7 @@ def white_of(dtype: np.dtype) -> int:
 
 
 def check_size(shape: tuple[int, ...], slices: int = 1) -> None:
-    """Refuse from the header, before any memory is taken."""
+    """Refuse an image that is too large, from its header and before any memory is allocated."""
     if math.prod(shape) > MAX_VALUES:
         raise InputError(f"it holds {' × '.join(map(str, shape))} values; the limit is {MAX_VALUES:,}. Split it")
     if slices > MAX_SLICES:
@@ -96,6 +99,7 @@ def check_size(shape: tuple[int, ...], slices: int = 1) -> None:
 
 
 def cut_short(evidence: str) -> InputError:
+    """The error to raise for a truncated or damaged file."""
     return InputError(f"it is cut short or damaged: {evidence}. Copy it again")
 
 

@@ -11,8 +11,8 @@ from orbitpool.io.images.picture import Picture, check_size, upright
 from orbitpool.io.images.pillow_checks import check_complete
 
 
-def _present_frame(image: Image.Image) -> Picture:
-    """A palette, or one colour, can be transparent without there being a channel for it."""
+def _current_frame(image: Image.Image) -> Picture:
+    """The current frame, with opacity from a transparent palette entry or colour key if it has one."""
     keyed = image.mode == "PA" or (image.mode in ("P", "L", "RGB") and "transparency" in image.info)
     opacity = np.asarray(image.convert("RGBA"))[None, ..., 3:] if keyed else None
     if image.mode in ("CMYK", "YCbCr", "LAB", "PA"):
@@ -33,10 +33,10 @@ def _upright(picture: Picture, image: Image.Image) -> Picture:
 
 def from_pillow(image: Image.Image) -> Picture:
     """The present frame of an image in memory, upright as its file would be."""
-    return _upright(_present_frame(image), image)
+    return _upright(_current_frame(image), image)
 
 
-def _deep_avif(data: bytes) -> Picture | None:
+def _high_depth_avif(data: bytes) -> Picture | None:
     """An AVIF of 10 or 12 bits. Two bits of the codec's configuration box tell the depth."""
     flags = data[data.index(b"av1C") + 6]
     if not flags & 0x40:
@@ -49,7 +49,7 @@ def _deep_avif(data: bytes) -> Picture | None:
     return Picture(pixels, alpha=alpha, opaque=white if alpha and pixels[..., -1].any() else None)
 
 
-def _deep(path: Path, image: Any) -> np.ndarray | None:
+def _high_depth_values(path: Path, image: Any) -> np.ndarray | None:
     """The stored values of a file that Pillow would cut to 8 bits or rescale."""
     if image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
         from imagecodecs import png_decode
@@ -73,12 +73,12 @@ def read_pillow(path: Path) -> Picture:
         if frames > 1:
             stack = np.stack([np.asarray(frame.convert("RGBA")) for frame in ImageSequence.Iterator(image)])
             picture = Picture(stack[..., :3], opacity=stack[..., 3:])
-        elif image.format == "AVIF" and (avif := _deep_avif(path.read_bytes())):
+        elif image.format == "AVIF" and (avif := _high_depth_avif(path.read_bytes())):
             picture = avif
-        elif (deep := _deep(path, image)) is not None:
+        elif (deep := _high_depth_values(path, image)) is not None:
             picture = Picture(deep[None], alpha=deep.shape[-1] in (2, 4))
         else:
-            picture = _present_frame(image)
+            picture = _current_frame(image)
             if image.mode.startswith("I"):  # These formats hold 16 bits at most.
                 picture = replace(picture, pixels=picture.pixels.astype(np.uint16))
         return _upright(picture, image)

@@ -15,7 +15,7 @@ from orbitpool.io.images.picture import HARMLESS_BYTES, LZW_RATIO, check_holds, 
 # go up to 255. WebP, AVIF and JPEG 2000 have no such bound.
 PIXELS_PER_BYTE = {"JPEG": 512, "MPO": 512, "GIF": LZW_RATIO, "BMP": 128, "DIB": 128, "TGA": 64, "PPM": 8}
 PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # For each colour type.
-USUAL_PNG_RATIO = 8  # A PNG that is compressed further than this is quick to inflate once more.
+USUAL_PNG_RATIO = 8  # A PNG that is compressed more than this is suspect, and cheap to check by inflating it.
 
 
 def _inflated_size(png: bytes) -> int:

@@ -22,7 +22,7 @@ FITS = {".fits", ".fit", ".fts", ".fz"}
 COMPRESSED_FITS = tuple(plain + packed for plain in (".fits", ".fit", ".fts") for packed in (".gz", ".bz2", ".fz"))
 JPEG = {".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".j2k", ".jpx", ".jpf"}
 OTHERS = {".png", ".apng", ".bmp", ".dib", ".gif", ".webp", ".avif", ".tga", ".pbm", ".pgm", ".ppm", ".pnm"}
-# These can't be read, but are named and not skipped.
+# These formats can't be read. They count as images so that they raise an error and aren't just skipped.
 VENDOR = {".czi", ".nd2", ".lif", ".oir", ".vsi", ".svs", ".ndpi", ".ims", ".dcm", ".heic", ".heif", ".jxl"}
 SUFFIXES = TIFF | FITS | JPEG | OTHERS | VENDOR
 
@@ -92,6 +92,7 @@ def _read_file(path: Path, channel_axis: int | str | None) -> Picture:
 
 
 def read_picture(path: PathLike, *, channel_axis: int | str | None = None) -> Picture:
+    """Read an image with its metadata. nnU-Net's files of one channel each are merged."""
     path = Path(path)
     first, *others = channel_files(path)
     picture = _read_file(first, channel_axis)

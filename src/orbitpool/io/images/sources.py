@@ -18,10 +18,10 @@ from orbitpool.io.images.reading import files_of, read_picture
 
 T = TypeVar("T")
 Projection = Literal["max", "mean"]
-Place = tuple[int, int | None]  # An item, and one of its slices or all of it.
+Place = tuple[int, int | None]  # The index of an input item, and of one of its slices or None for all.
 ImageInput = object
 """Images in any form that `Images` takes."""
-KEPT_BYTES = 2**29  # Training reads each file twice; this much is kept in between.
+KEPT_BYTES = 2**29  # Training reads each file twice. Up to this many decoded bytes are cached in between.
 
 
 class Images:
@@ -66,7 +66,7 @@ class Images:
         return part
 
     def each_slice(self) -> "Images":
-        """The same with every slice of a stack as an image of its own."""
+        """A view of these images in which every slice of a stack is an image of its own."""
         split, places = copy.copy(self), list[Place]()
         for index in range(len(self)):
             item, count = self._place(index)[0], 1
@@ -108,7 +108,7 @@ class Images:
         return picture if plane is None else picture.mapped(lambda planes: planes[plane : plane + 1])
 
     def slices(self, index: int) -> np.ndarray:
-        """(slice, height, width, channel), with only the chosen channels, and declared gaps filled in."""
+        """One item as (slice, height, width, channel), with only the chosen channels and no-data pixels filled in."""
         picture, name = self.picture(index), self.name(index)
         if self.grey and self.channels is None:
             picture.check_is_colour(name)
@@ -131,7 +131,7 @@ class Images:
 
 
 def one_ahead(items: Iterator[T]) -> Iterator[T]:
-    """The same items, with the next one made in a thread while the caller uses this one."""
+    """Yield the same items, prefetching the next one in a thread while the caller uses this one."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:

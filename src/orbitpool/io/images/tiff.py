@@ -92,7 +92,7 @@ class TiffImage:
         return Alpha(True) if self._is_mask else judge_alpha(parts, geographic=self._geographic)
 
     def _picture(self, pixels: np.ndarray, valid: np.ndarray | None, alpha: Alpha) -> Picture:
-        """What stored (slice, height, width, channel) pixels mean. `valid` is their part of GDAL's mask band."""
+        """Interpret stored (slice, height, width, channel) pixels. `valid` is their part of GDAL's mask band."""
         missing = None if self._no_data is None else geotiff.without_data(pixels, self._no_data, alpha=alpha.is_opacity)
         white = white_of(pixels.dtype)
         if alpha.is_opacity and alpha.top and self._geographic and (alpha.top != white or pixels.dtype.kind == "f"):
@@ -134,7 +134,7 @@ class TiffImage:
         return None if self._validity is None else self._lazy(self._validity)
 
     def stored_window(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
-        """(1, height, width, channel) as it is in the file."""
+        """A window of one slice as (1, height, width, channel), with the file's own values and orientation."""
         index, parts = window_index(self.axes, self.shape, plane, rows, columns), self._lazy_parts
         pixels = parts[0][index] if len(parts) == 1 else np.stack([part[index[1:]] for part in parts[index[0]]])
         return arrange(pixels, self.axes)

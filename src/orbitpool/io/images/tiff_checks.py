@@ -25,7 +25,7 @@ BEST_RATIOS: dict[int, int] = {
     COMPRESSION.LZMA: 2**13,
     COMPRESSION.ZSTD: 2**16,
 }
-TRIAL_BYTES = 2**24  # A smaller page is cheap enough to decode and see.
+TRIAL_BYTES = 2**24  # A page smaller than this is simply decoded, without a trial on its first strip or tile.
 # The description, the palette, and the places and lengths of strips and tiles.
 NEEDED_TAGS = {270, 320, 273, 279, 324, 325, GDAL_NODATA, *GEOREFERENCE_TAGS}
 
@@ -37,7 +37,7 @@ def _number_at(file: TiffFile, offset: int, layout: str) -> int | None:
 
 
 def check_directories(file: TiffFile) -> None:
-    """Each page points to the next, and the last to zero. The first must have the values of its tags."""
+    """Refuse a TIFF whose chain of pages breaks off, or whose first page has lost the values of needed tags."""
     if not file.pages:
         raise cut_short("it has no pages")
     try:
@@ -112,7 +112,7 @@ def _check_page(page: TiffPage | TiffFrame) -> None:
 
 
 def check_series(series: TiffPageSeries) -> None:
-    """Every plane, and every strip or tile of it, must be in the file."""
+    """Refuse a series unless every plane, and every strip or tile of it, is in the file."""
     key, pages = series.keyframe, series._pages  # The public list makes up pages for a stack stored in one piece.
     expected, present = max(1, series.size // key.size), [page for page in pages if page is not None]
     if len(pages) == 1 and expected > 1 and series.dataoffset is not None:

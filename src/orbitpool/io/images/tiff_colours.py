@@ -10,7 +10,7 @@ from orbitpool.io.images.picture import Picture, white_of
 
 
 def needs_pillow(page: TiffPage) -> bool:
-    """tifffile converts neither Lab nor YCbCr to RGB, except inside JPEG."""
+    """Whether Pillow must read this page: tifffile converts neither Lab nor YCbCr to RGB, except inside JPEG."""
     jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)
     return page.photometric in (PHOTOMETRIC.CIELAB, PHOTOMETRIC.YCBCR) and not jpeg
 

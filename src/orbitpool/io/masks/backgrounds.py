@@ -10,12 +10,16 @@ from scipy import ndimage
 from orbitpool.io.masks.checks import class_counts, evenly_spaced
 from orbitpool.io.masks.style import MaskStyle
 
-EXAMINED_PLANES = 48
-NEARLY_ALL = 0.9  # Predicting such a class everywhere has a Dice of 0.95, so it must not be the one that is scored.
+EXAMINED_PLANES = 48  # The shapes of regions are judged on at most this many planes.
+# A class with this share is the background: predicting it everywhere would already score a Dice of 0.95.
+NEARLY_ALL = 0.9
 
 
 def conventional_background(style: MaskStyle) -> int | None:
-    """The class of 0 or black; the lowest value among strokes; or else white among colours."""
+    """The class that convention makes the background, if any.
+
+    That is 0 or black; or the lowest value if the masks have unlabelled pixels; or else white among colours.
+    """
     if style.values[0] == 0 or style.unlabelled is not None:
         return 0
     return len(style.values) - 1 if style.colour and (style.classes[-1] == 255).all() else None
@@ -31,7 +35,7 @@ def _border(plane: np.ndarray) -> np.ndarray:
 
 
 def _is_connected(regions: list[np.ndarray]) -> bool:
-    """Whether each region's largest piece holds most of it. That of touching cells, parted by lines, does not."""
+    """Whether the regions lie mostly in their largest connected pieces. Cells separated by lines don't."""
     largest = sum(np.bincount(ndimage.label(region)[0].ravel())[1:].max(initial=0) for region in regions)
     return bool(largest > 0.5 * sum(region.sum() for region in regions))
 
@@ -49,7 +53,10 @@ def _is_concave(regions: list[np.ndarray]) -> bool:
 
 
 def find_background(planes: list[np.ndarray], style: MaskStyle) -> int | None:
-    """From (height, width) class numbers. None if three or more classes share the images, as in a map of land cover."""
+    """The background class, judged from (height, width) planes of class numbers.
+
+    It is None if three or more classes share the images, as in a map of land cover.
+    """
     classes, usual = len(style.values), conventional_background(style)
     area, border = _shares(planes, classes), _shares([_border(plane) for plane in planes], classes)
     border = border if border.any() else area  # All of the border may be unlabelled.
@@ -68,9 +75,9 @@ def find_background(planes: list[np.ndarray], style: MaskStyle) -> int | None:
 
 
 def background_from_counts(counts: list[int], style: MaskStyle) -> int | None:
-    """The best guess from each class's number of pixels, which is all that a model file of format 1 holds."""
+    """Guess the background from each class's number of pixels, which is all that a model file of format 1 holds."""
     usual, commonest = conventional_background(style), int(np.argmax(counts))
-    if style.unlabelled is not None:  # The length of strokes says nothing about the images.
+    if style.unlabelled is not None:  # With sparse labels, the counts say nothing about the classes' true areas.
         return usual
     share = counts[commonest] / sum(counts)
     if usual is None:

@@ -49,7 +49,11 @@ def _speckled(values: np.ndarray) -> bool:
 def check_are_classes(
     names: list[str], masks: list[np.ndarray], each: list[np.ndarray], total: int, *, strokes: bool
 ) -> None:
-    """`each` holds every mask's distinct values. Thin `strokes` look like blur, so they aren't tested for it."""
+    """Refuse masks whose values are instance labels or blur.
+
+    `each` holds every mask's distinct values, and `total` is their number over all masks. Thin `strokes` (scribbles)
+    look like blur, so they aren't tested for it.
+    """
     worst = max(range(len(each)), key=lambda index: len(each[index]))
     name, found = names[worst], each[worst]
     plane = masks[worst][fullest_slice(masks[worst])]

@@ -16,7 +16,7 @@ from orbitpool.io.atomic import replacing
 from orbitpool.io.images.alpha import Alpha
 from orbitpool.io.images.axes import slice_axes
 from orbitpool.io.images.channel_files import channel_files
-from orbitpool.io.images.missing import Gappy, gaps, medians_of_tiles, replaced
+from orbitpool.io.images.missing import MaskedPixels, gaps, medians_of_tiles, replaced
 from orbitpool.io.images.ome_zarr import ZarrImage
 from orbitpool.io.images.picture import Picture, flipped_axes, is_transposed
 from orbitpool.io.images.pixels import PixelFormat
@@ -26,8 +26,8 @@ from orbitpool.io.images.tiff_colours import needs_pillow
 from orbitpool.io.masks.style import MaskStyle
 from orbitpool.io.masks.writing import stored_classes, write_tiff_mask
 
-TILE = 1024  # Of the file that is written.
-LARGE_PIXELS = 2**25  # A TIFF page with more is not read whole.
+TILE = 1024  # The side of a tile in the file that is written.
+LARGE_PIXELS = 2**25  # A tiled TIFF whose page has more pixels than this is read tile by tile.
 
 Window = tuple[slice, slice]
 
@@ -96,7 +96,7 @@ class LargeImage(ExitStack):
         """
         name, windows = str(self.path), _windows(self.height, self.width)
 
-        def shown(rows: slice, columns: slice) -> Gappy:
+        def shown(rows: slice, columns: slice) -> MaskedPixels:
             picture = self.picture(plane, rows, columns)
             if pixels.channels == 1 and self.channels is None:
                 picture.check_is_colour(name)

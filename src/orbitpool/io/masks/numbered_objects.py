@@ -1,4 +1,4 @@
-"""Recognise masks that number a few objects each, and would pass for masks of a few classes.
+"""Recognise instance labels with only a few objects a mask, which could be mistaken for a few classes.
 
 A class may well be one blob in every image too. What sets numbered objects apart is that their numbers say nothing
 about how they look, so the images are examined along with the masks.
@@ -14,7 +14,7 @@ from orbitpool.io.images.sources import Images
 from orbitpool.io.masks.checks import evenly_spaced, fullest_slice, objects_are_single_blobs
 from orbitpool.io.masks.style import UNLABELLED
 
-EXAMINED_PLANES = 40
+EXAMINED_PLANES = 40  # About this many masks are examined.
 SHAPE_FEATURES = 3  # The last features are the area, elongation and compactness.
 SIGNIFICANCE = 0.001  # For each of about ten features, so that one set of objects in a hundred passes for classes.
 
@@ -25,9 +25,9 @@ class _Blobs:
 
     numbers: np.ndarray
     features: np.ndarray
-    """Colour, texture, contact with the background, size and shape, less their means in this image."""
+    """Colour, texture, contact with the background, size and shape, minus their means in this image."""
     centres: np.ndarray
-    """As shares of the image's height and width."""
+    """The centroids, as fractions of the image's height and width."""
     unlikeness: float
     """The spread of the blobs' brightness, as a share of their contrast with the background."""
 
@@ -72,7 +72,10 @@ def _dependence_on_number(masks: list[_Blobs]) -> np.ndarray:
 
 
 def _are_numbered_objects(masks: list[_Blobs], present: list[np.ndarray]) -> bool:
-    """`masks` are those with several blobs, and `present` holds the numbers in every mask that has any."""
+    """Whether the masks' numbers identify objects rather than classes.
+
+    `masks` are those with several blobs, and `present` holds the numbers in every mask that has any.
+    """
     numbers, centres = np.concatenate([m.numbers for m in masks]), np.concatenate([m.centres for m in masks])
     dependence, different = _dependence_on_number(masks), len(np.unique(numbers))
     repeats = len(numbers) - different
@@ -83,13 +86,16 @@ def _are_numbered_objects(masks: list[_Blobs], present: list[np.ndarray]) -> boo
     if repeats > 0 and (_scatter_within(numbers, centres) / repeats < 0.12**2).all():
         return False  # Organs can look alike, as the two lungs do, but each keeps to its own place.
     if different > 6 and repeats >= 12 and len(numbers) >= 3 * len(masks):
-        return bool(dependence.max() < 0.4)  # So many blobs would show it if they were of different kinds.
+        return bool(dependence.max() < 0.4)  # With this many blobs, true classes would show a stronger dependence.
     alike = np.median([mask.unlikeness for mask in masks]) < 0.15
     return bool(alike and not dependence.any() and (repeats >= 4 or different >= 5))
 
 
 def check_not_numbered_objects(images: Images, stacks: list[np.ndarray], names: list[str], classes: int) -> None:
-    """`stacks` holds each image's (slice, height, width) class numbers, and `names` the masks' names."""
+    """Refuse masks that number objects rather than classes.
+
+    `stacks` holds each image's (slice, height, width) class numbers, and `names` the masks' names.
+    """
     # Neighbouring slices show the same objects, which would make the numbers seem to mean something.
     places = [(index, fullest_slice(stacks[index])) for index in evenly_spaced(range(len(stacks)), EXAMINED_PLANES)]
     if len(stacks) < 3:

@@ -46,14 +46,14 @@ class OneHot(BaseModel, frozen=True):
 
     @classmethod
     def common_to(cls, masks: list[Picture]) -> Self | None:
-        """None unless all the masks are one-hot. Pure red, green and blue are colours, and not channels."""
+        """The masks' shared layout, or None unless all are one-hot. Pure red, green and blue count as colours."""
         channels = masks[0].pixels.shape[-1]
         if any(mask.pixels.shape[-1] != channels or (channels == 3 and mask.pixels.max() > 1) for mask in masks):
             return None
         if not all(_is_one_hot(mask.pixels) for mask in masks) or not any(mask.pixels.any() for mask in masks):
             return None
         complete = all(mask.pixels.any(-1).all() for mask in masks)
-        if not complete and any(mask.alpha for mask in masks):  # This is a drawing on a transparent ground.
+        if not complete and any(mask.alpha for mask in masks):  # This is a drawing on a transparent background.
             return None
         return cls(channels=channels, first=int(not complete))
 

@@ -13,7 +13,7 @@ from orbitpool.io.datasets.folders import find_images
 from orbitpool.io.masks import names
 
 Missing = Literal["error", "empty", "skip"]
-_FLAWLESS_FOLDER = re.compile(r"(^|/)(good|ok|normal|flawless|defect[_ -]?free|no[_ -]?defects?)/")
+_DEFECT_FREE_FOLDER = re.compile(r"(^|/)(good|ok|normal|flawless|defect[_ -]?free|no[_ -]?defects?)/")
 
 
 def _sorted_files(images: Path, masks: Path) -> tuple[dict[str, str], dict[str, str], list[str]]:
@@ -50,9 +50,9 @@ def _choose(image: str, groups: list[list[str]]) -> str | None:
     return best[0] if best else None
 
 
-def _flawless(image_keys: dict[str, str], found: dict[str, str | None], unused: dict[str, str]) -> set[str]:
+def _defect_free(image_keys: dict[str, str], found: dict[str, str | None], unused: dict[str, str]) -> set[str]:
     """The images in folders such as `good` for which no masks were drawn, as is usual in inspection."""
-    folders = {path: key[: word.end()] for path, key in image_keys.items() if (word := _FLAWLESS_FOLDER.search(key))}
+    folders = {path: key[: word.end()] for path, key in image_keys.items() if (word := _DEFECT_FREE_FOLDER.search(key))}
     # A mask that bears an image's name, but lies in another folder, shows that the image was meant to have one.
     strays = {names.without_role(key).rpartition("/")[2] for key in unused.values()}
     annotated = {
@@ -105,8 +105,8 @@ def pair_masks(
         )
     unused = {path: key for path, key in mask_keys.items() if path not in used}
     orphans = {path: key for path, key in unused.items() if not names.is_by_product(key)}
-    flawless = _flawless(image_keys, found, orphans)
-    lacking = [path for path, mask in found.items() if mask is None and path not in flawless]
+    defect_free = _defect_free(image_keys, found, orphans)
+    lacking = [path for path, mask in found.items() if mask is None and path not in defect_free]
     if lacking and missing == "error":
         raise InputError(
             f"The image {lacking[0]} has no mask in {masks} ({len(lacking)} of {len(found)} images have none). Give "

@@ -24,12 +24,12 @@ def shared_palette(pictures: list[Picture]) -> Any:
 
 
 def is_inverted_ramp(palette: np.ndarray | None) -> bool:
-    """A viewer's way of showing 0 as white, as ImageJ does for its masks."""
+    """Whether the palette runs from white to black, which is how ImageJ displays its masks."""
     return palette is not None and np.array_equal(palette.T, [range(255, -1, -1)] * 3)
 
 
 def is_white_on_black(pictures: list[Picture], palette: np.ndarray) -> bool:
-    """Whether grey masks were given a palette that happens to list their white, which is not the ground, first."""
+    """Whether grey masks were given a palette that happens to list a bright foreground before the background."""
     counts = sum(np.bincount(picture.pixels.ravel(), minlength=len(palette)) for picture in pictures)
     used = palette[np.flatnonzero(counts)]
     grey = (used == used[:, :1]).all() and not is_inverted_ramp(palette)

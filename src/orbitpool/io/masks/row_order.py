@@ -15,8 +15,9 @@ from orbitpool.io.images.reading import is_fits
 from orbitpool.io.images.sources import Images
 from orbitpool.io.masks.style import UNLABELLED
 
-COMPARED_SIDE = 512  # Larger images are compared at every few pixels.
-CHANCE = 50  # Noise explains about one pixel's worth of variance for each class. This many is no accident.
+COMPARED_SIDE = 512  # Larger images are subsampled to at most this side for the comparison.
+# Noise explains about one pixel's worth of variance for each class, so a gain of this many is significant.
+CHANCE_MARGIN = 50
 
 
 def _is_fits(item: object) -> bool:
@@ -55,11 +56,14 @@ def _fit_both_ways(image: np.ndarray, labels: np.ndarray) -> list[float]:
 
 
 def check_row_order(pairs: Iterable[tuple[np.ndarray, np.ndarray]], name: str) -> None:
-    """`pairs` holds (height, width, channel) images with their class numbers, and `name` is one of the images'."""
+    """Refuse masks that clearly fit their images better upside down.
+
+    `pairs` holds (height, width, channel) images with their class numbers, and `name` is one image's name.
+    """
     given, flipped = np.array([_fit_both_ways(image, labels) for image, labels in pairs]).T
     wins, losses = (flipped > given).sum(), (flipped < given).sum()
     margin = 1.2 + 3 / max(wins, 1) ** 1.5  # The fewer the images, the likelier they favour the wrong way by accident.
-    if wins >= 4 * losses and flipped.sum() > margin * given.sum() + CHANCE:
+    if wins >= 4 * losses and flipped.sum() > margin * given.sum() + CHANCE_MARGIN:
         raise InputError(
             f"The masks fit {name} and the other images better upside down. The row order of FITS is from the bottom "
             "up, so it is read as viewers show it, not as astropy's array. Pass --flip-masks (flip_masks=True) to "

@@ -1,4 +1,4 @@
-"""Masks as people have them, to class numbers and back."""
+"""Converting between the values in users' masks and class numbers."""
 
 import warnings
 from typing import Self
@@ -15,7 +15,7 @@ from orbitpool.io.masks.one_hot import OneHot
 from orbitpool.io.masks.palettes import is_white_on_black, renumbered, shared_palette
 from orbitpool.io.masks.values import PACK, Value, brightness, is_binary, pixel_values, stored_value, unpacked
 
-UNLABELLED = 255
+UNLABELLED = 255  # The class number of pixels that have no label.
 
 
 def _no_data_value(pictures: list[Picture], arrays: list[np.ndarray], found: np.ndarray) -> float | None:
@@ -31,7 +31,7 @@ def _no_data_value(pictures: list[Picture], arrays: list[np.ndarray], found: np.
 
 
 class MaskStyle(BaseModel, frozen=True):
-    """How the training masks spell their classes. Predictions are spelt the same way."""
+    """How the training masks encode their classes. Predictions are written in the same way."""
 
     values: list[float] = Field(min_length=2, max_length=MAX_CLASSES)
     dtype: str
@@ -40,7 +40,7 @@ class MaskStyle(BaseModel, frozen=True):
     threshold: float | None = None
     unlabelled: float | None = None
     one_hot: OneHot | None = None
-    """Set for one-hot masks, whose classes are spelt as numbers."""
+    """Set for one-hot masks, whose classes are written as numbers."""
     instances: bool = False
     """Whether the threshold joins numbered objects into one class."""
 
@@ -54,10 +54,12 @@ class MaskStyle(BaseModel, frozen=True):
         *,
         declared: DeclaredLabels | None = None,
     ) -> Self:
+        """Infer the encoding from the training masks, and refuse masks whose values aren't classes."""
         names, pictures = [masks.name(k) for k in range(len(masks))], [masks.picture(k) for k in range(len(masks))]
         if (one_hot := OneHot.common_to(pictures)) is not None:
             pictures = [one_hot.numbered(picture, name) for picture, name in zip(pictures, names, strict=True)]
-        palette = shared_palette(pictures) if threshold in (None, 1) else None  # A higher one is of brightness.
+        # A higher threshold applies to brightness, not to indices.
+        palette = shared_palette(pictures) if threshold in (None, 1) else None
         if palette is not None and unlabelled is None and is_white_on_black(pictures, palette):
             palette = None
         read = [

@@ -19,6 +19,8 @@ from orbitpool.io.masks.values import Value
 
 @dataclass
 class TrainingMasks:
+    """The training masks as class numbers, with their encoding and their background class."""
+
     style: MaskStyle
     labels: list[np.ndarray]
     """The (height, width) class numbers of every slice."""
@@ -28,7 +30,7 @@ class TrainingMasks:
 
 
 def _warn_if_doubtful(planes: list[np.ndarray], style: MaskStyle, background: int) -> None:
-    """Of two classes: densely packed white objects can look much like black ones on a white ground."""
+    """Warn if the background of two classes is uncertain: dense white objects can look like black ones on white."""
     counts = class_counts(planes, 2)
     share = counts[background] / counts.sum()
     if share < (1 / 3 if background == conventional_background(style) else 0.85):
@@ -49,7 +51,7 @@ def read_training_masks(
     background: Value | str | None = None,
     flip: bool | None = None,
 ) -> TrainingMasks:
-    """The options are those of `TIPoolSegmenter`."""
+    """Read and check the masks, and find their background. The options are those of `TIPoolSegmenter`."""
     drawn = [index for index in range(len(masks)) if not masks.is_missing(index)]
     if not drawn:
         raise InputError("None of the images has a mask, so there is nothing to learn.")

@@ -8,12 +8,12 @@ from orbitpool.errors import InputError
 from orbitpool.io.images.picture import Picture
 from orbitpool.io.masks.palettes import is_inverted_ramp
 
-PACK = np.array([2**16, 2**8, 1])
+PACK = np.array([2**16, 2**8, 1])  # A dot product with this packs (red, green, blue) into one number.
 Value = float | Sequence[int]
 
 
 def pixel_values(picture: Picture, name: str, *, indices: bool) -> tuple[np.ndarray, bool]:
-    """(slice, height, width) of numbers, and whether they are packed colours."""
+    """A mask as (slice, height, width) numbers, and whether those are packed colours."""
     pixels = picture.pixels if indices or is_inverted_ramp(picture.palette) else picture.colours()
     if picture.alpha:
         # An alpha of zeros over a drawing is unused; over one colour, it is an empty mask.
@@ -35,7 +35,7 @@ def pixel_values(picture: Picture, name: str, *, indices: bool) -> tuple[np.ndar
 
 
 def unpacked(values: np.ndarray) -> np.ndarray:
-    """(..., RGB)"""
+    """Packed colours as (..., RGB)."""
     return values[..., None] // PACK % 256
 
 

@@ -6,7 +6,7 @@ from orbitpool.io.models.model_file import Header
 
 
 def describe(header: Header) -> dict[str, Any]:
-    """Flat and fit for JSON. Entries that don't apply to this kind of model are left out."""
+    """A flat summary of the model that JSON can hold. Entries that don't apply to this kind of model are left out."""
     settings, fitted = header.settings, header.fitted
     named = {
         key: value.get("transforms", {}).get("name") or value.get("module")

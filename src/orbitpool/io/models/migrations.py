@@ -15,7 +15,7 @@ _TURNS_AND_FLIPS = {
 
 
 def _target_of_format_1(fitted: Metadata) -> Metadata:
-    """Format 1 kept the target's fields among the others, and didn't record which class of masks is the background."""
+    """The target's record. Format 1 kept its fields among the others, and didn't record the masks' background."""
     classes, counts = fitted.pop("classes"), fitted.pop("counts")
     fitted["description"] = {"task": "masks" if "masks" in fitted else "classes", "classes": classes, "counts": counts}
     if (style := fitted.pop("masks", None)) is None:

@@ -15,6 +15,8 @@ FORMAT = 2
 
 
 class Header(BaseModel, extra="forbid"):
+    """Everything in a model file except its tensors."""
+
     format: int = FORMAT
     """The format of the file. The other fields are always in today's form."""
     kind: str = Field(max_length=100)

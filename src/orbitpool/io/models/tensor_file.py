@@ -11,7 +11,7 @@ from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike, replacing
 from orbitpool.io.digests import digest_of
 
-MAX_METADATA = 2**24
+MAX_METADATA = 2**24  # The most bytes of metadata that are parsed.
 Metadata = dict[str, Any]
 
 
@@ -45,7 +45,7 @@ def read_metadata(path: PathLike) -> Metadata:
 
 
 def read_tensors(path: PathLike, *, needs_checksum: bool = True) -> tuple[Metadata, dict[str, np.ndarray]]:
-    """The arrays are copies, so the file isn't kept open and can be replaced on Windows too."""
+    """The verified metadata and arrays. They are copies, so the file is closed and can be replaced on Windows too."""
     metadata = read_metadata(path)
     try:
         with safe_open(path, "np") as file:

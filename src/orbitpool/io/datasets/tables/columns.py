@@ -13,15 +13,15 @@ from orbitpool.io.datasets.starts import METADATA
 from orbitpool.io.datasets.tables.sheets import WORKBOOKS, Row, text_readings, workbook_sheets
 from orbitpool.io.result_tables import from_text
 
-# Where a table has several of these, the first counts.
+# Recognised column names. If a table has several of them, the earliest in the list is used.
 FILE_NAMES = ["file", "filename", "filepath", "path", "imagepath", "image", "imagename", "imageid"]
 FILE_NAMES += ["imagefile", "imagefilename", "imgpath", "img", "fname", "filenames", "name", "id"]
 LABEL_NAMES = ["label", "class", "classname", "category", "target", "labels", "classlabel", "labelname"]
-HEADER_WITHIN = 200  # Rows; a title and notes may come first.
+HEADER_WITHIN = 200  # The header must be within this many rows. A title and notes may come before it.
 
 
 def plain(name: str) -> str:
-    """A column's name without case, spaces and punctuation. Delimiters stay, lest `file;name` pass for one name."""
+    """A column's name without case, spaces and punctuation. Delimiters are kept, so `file;name` isn't `filename`."""
     return re.sub(r"[^\w,;\t|]|_", "", tidy(name, spaces=False).strip().casefold())
 
 
@@ -31,6 +31,8 @@ def is_turned_off(column: str | None) -> bool:
 
 @dataclass
 class Table:
+    """A table's header and the rows below it, as text."""
+
     path: Path
     header: list[str]
     rows: list[Row]
@@ -39,6 +41,7 @@ class Table:
         return [from_text(row.cells[index].strip()) if index < len(row.cells) else "" for row in self.rows]
 
     def where(self, row: int) -> str:
+        """The file and line of a row, for a message."""
         return self.rows[row].where(self.path)
 
     def matching(self, names: Iterable[str]) -> list[int]:
@@ -56,6 +59,7 @@ class Table:
         return found[0]
 
     def undecided(self, columns: Iterable[int], role: str, option: str) -> InputError:
+        """The error to raise when several columns could have one role."""
         names = " or ".join(repr(self.header[index]) for index in columns)
         return InputError(f"In {self.path}, the {role} could be the column {names}. Choose with {option}.")
 
@@ -66,13 +70,13 @@ def _listed(header: Sequence[str]) -> str:
 
 
 def _below(path: Path, header: Row, rows: Iterable[Row]) -> Table:
-    """Blank rows are dropped, as is a header that recurs where tables were joined."""
+    """The table of `rows` under `header`, without blank rows or the repeated headers of joined tables."""
     names = [from_text(cell.strip()) for cell in header.cells]
     return Table(path, names, [row for row in rows if "".join(row.cells).strip() and row.cells != header.cells])
 
 
 def _first_rows(rows: Iterator[Row]) -> list[Row]:
-    """Under the wrong delimiter, good quoting can look broken; so a fault ends the search rather than the reading."""
+    """The first rows, up to any error. Under the wrong delimiter even valid quoting can look broken."""
     found: list[Row] = []
     try:
         for row in islice(rows, HEADER_WITHIN):
@@ -83,7 +87,7 @@ def _first_rows(rows: Iterator[Row]) -> list[Row]:
 
 
 def _join_sheets(path: Path, tables: dict[str, Table]) -> Table:
-    """Sheets called `train` and `test` are the parts of one table. Among other sheets, none can be preferred."""
+    """Join sheets called `train` and `test` into one table. Any other sheets that differ are ambiguous."""
     first, *others = tables.values()
     if all([row.cells for row in other.rows] == [row.cells for row in first.rows] for other in others):
         return first
@@ -136,7 +140,10 @@ def file_column_of(table: Table, name: str | None) -> int:
 
 
 def label_column_of(table: Table, name: str | None) -> int:
-    """`label` if there is one. Other candidates must agree, as a class's name and its number do."""
+    """The index of the label column: `label` if there is one.
+
+    Otherwise all candidates must match one to one, as a class's name and its number do.
+    """
     if name is None:
         first, *others = table.matching(LABEL_NAMES)
         name, labels = table.header[first], table.column(first)

@@ -17,7 +17,7 @@ def _key(name: str) -> str:
 
 
 def _existing(folder: Path, name: str) -> list[str]:
-    """macOS stores an accent apart from its letter and other systems don't, so a table may have either form."""
+    """The path in a list, or an empty list. Both Unicode forms are tried, since macOS stores accents decomposed."""
     for spelling in dict.fromkeys((name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))):
         path = str(folder / spelling)
         if os.path.isfile(path) or (is_zarr(path) and os.path.isdir(path)):  # noqa: PTH112, PTH113
@@ -26,7 +26,7 @@ def _existing(folder: Path, name: str) -> list[str]:
 
 
 class FileFinder:
-    """Looks from the table's folder, then for a unique name under it, then from the working directory."""
+    """Finds a cell's file: from the table's folder, then as a unique name under it, then from the working directory."""
 
     def __init__(self, table: Table) -> None:
         self.table, self.folder = table, table.path.parent

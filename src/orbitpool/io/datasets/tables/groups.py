@@ -12,7 +12,8 @@ _INDIVIDUAL = re.compile(
     "(group|patient|pat(?=id)|p(?=id$)|subject|subj|participant|person|individual|case|donor|animal|mouse|rat|"
     f"slide|wsi|specimen|biopsy|lesion){_SUFFIX}"
 )
-# These are used only where no column names individuals, and then only the first that divides a class.
+# Names of columns that group images by acquisition. They are tried only if no column names individuals, and the first
+# one that divides a class is used.
 _BATCHES = (
     "sample",
     "plate",
@@ -30,7 +31,7 @@ _BATCHES = (
 
 
 def _identities(table: Table, index: int) -> list[str]:
-    """`P1` and `p1` are one patient: joining two by mistake costs little, and parting one leaks."""
+    """A column's values, with `P1` and `p1` spelt alike. A wrong merge costs little, but a wrong split leaks."""
     cells = table.column(index)
     first: dict[str, str] = {}
     spelling = {cell: first.setdefault(_key(cell), tidy(cell)) for cell in dict.fromkeys(cells)}
@@ -59,7 +60,7 @@ def _recognised(table: Table, taken: set[int | None], labels: list[str]) -> int 
                 individuals[index] = values
     # A `group` of "treated" and "control" only repeats the label, and gives way to a column of patients.
     individuals = {at: values for at, values in individuals.items() if not _determines(labels, values)} or individuals
-    for index, values in individuals.items():  # Patients rather than their slides.
+    for index, values in individuals.items():  # Prefer the coarsest grouping: patients rather than their slides.
         if all(_determines(other, values) for other in individuals.values()):
             return index
     if individuals:

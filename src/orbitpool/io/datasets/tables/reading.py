@@ -62,7 +62,7 @@ def read_label_table(
     labels = one_spelling(labels, path) if categorical else labels
     group_at = group_column_of(table, group_column, {file_at, label_at, split_at}, labels)
     groups = None if group_at is None else groups_in_column(table, group_at)
-    # The first check came before any cell was trusted; this one knows all the columns that matter.
+    # The first check ran before any cell was used. Repeat it now that the split and group columns are known.
     refuse_shifted_rows(table, label_at, max(file_at, label_at, split_at or 0, group_at or 0))
     if split_at is not None:
         parts: list[str] | None = parts_in_column(table, split_at)

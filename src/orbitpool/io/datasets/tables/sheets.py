@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from orbitpool.errors import InputError
 
-TEXT = (".csv", ".tsv", ".tab", ".txt")
+TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in TEXT + WORKBOOKS
+    return path.suffix.lower() in TEXT_SUFFIXES + WORKBOOKS
 
 
 def _decode(path: Path) -> str:

@@ -5,9 +5,10 @@ from orbitpool.io.datasets.tables.columns import Table
 
 
 def refuse_shifted_rows(table: Table, label: int | None, last_used: int) -> None:
-    """Stop at a row with cells beyond the header's, unless they can't have moved the columns up to `last_used`.
+    """Refuse a row with more cells than the header, unless the columns up to `last_used` can't have moved.
 
-    A comma in a last column of notes is harmless. That shows in the row's label being one that regular rows have.
+    A comma in a last column of notes is harmless. That case is recognised by the row having a label that regular rows
+    have too.
     """
     width, named = len(table.header), max(index for index, name in enumerate(table.header) if name) + 1
     irregular = {at for at, row in enumerate(table.rows) if len(row.cells) > width or any(row.cells[named:])}

@@ -12,11 +12,11 @@ from orbitpool.errors import InputError
 from orbitpool.io.datasets.divisions import part_mentioned, part_named, wanted_part
 from orbitpool.io.datasets.tables.columns import Table, plain
 
-FLAGS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True)
+FLAGS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True)  # The spellings of yes and no.
 FLAGS |= dict.fromkeys(("0", "0.0", "false", "f", "no", "n"), False)
-_CERTAIN = ("split", "subset")
-_LIKELY = re.compile("(data)?(set|split|partition|division|fold)(name|type)?|traintest(split)?|usage")
-_WAY_OUT = "or pass --split-column none to use every row"
+_CERTAIN_NAMES = ("split", "subset")
+_LIKELY_NAMES = re.compile("(data)?(set|split|partition|division|fold)(name|type)?|traintest(split)?|usage")
+_NO_SPLIT_HINT = "or pass --split-column none to use every row"
 
 
 def _flagged(name: str, values: set[str]) -> dict[str, str] | None:
@@ -32,11 +32,11 @@ def _is_split(name: str, cells: list[str]) -> bool:
     values = set(cells) - {""}
     if not values or len(values) > 20:
         return False
-    if plain(name) in _CERTAIN:
+    if plain(name) in _CERTAIN_NAMES:
         return len({value.lower() for value in values}) > 1 or any(map(part_mentioned, values))
     if _flagged(name, values):  # A column called just `test` or `valid` is more often a result or a check.
         return plain(name) not in ("test", "testing", "valid", "val", "dev", "eval", "evaluation", "pred")
-    if _LIKELY.fullmatch(plain(name)):
+    if _LIKELY_NAMES.fullmatch(plain(name)):
         coded = plain(name) in ("set", "partition") and values in ({"0", "1"}, {"0", "1", "2"})
         return coded or any(map(part_mentioned, values))
     parts = set(map(part_named, values))  # Under any other name, the values must leave no doubt.
@@ -50,7 +50,7 @@ def parts_in_column(table: Table, index: int) -> list[str]:
         if cell not in parts:
             raise InputError(
                 f"{table.where(row)}: the split {cell!r} (column {name!r}) is none of train, val and test. "
-                f"Give each row one of those, {_WAY_OUT}."
+                f"Give each row one of those, {_NO_SPLIT_HINT}."
             )
     return [parts[cell] for cell in cells]
 
@@ -65,10 +65,10 @@ def split_column_of(table: Table, name: str | None, taken: set[int | None]) -> i
     if len(training) > 1:
         raise table.undecided(found, "division into train and test", "--split-column")
     if found and plain(table.header[found[0]]) == "isvalid" and sum(min(training)) * 2 < len(table.rows):
-        # fastai marks its few validation rows so. Where most rows are marked, it may be a check of quality.
+        # fastai marks its few validation rows with `is_valid`. If most rows are marked, it may be a quality check.
         raise InputError(
             f"{table.path} marks most rows as {table.header[found[0]]!r}. If those are for validation, "
-            f"name that column with --split-column, {_WAY_OUT}."
+            f"name that column with --split-column, {_NO_SPLIT_HINT}."
         )
     return found[0] if found else None
 
@@ -97,7 +97,7 @@ def parts_by_folder(table: Table, files: Sequence[str], labels: Sequence[str], s
     if len(named) > 1 and None in parts and "train" in named:
         raise InputError(
             f"{table.path} is divided, but the folder of {files[parts.index(None)]} is none of train, val and test. "
-            f"Add a 'split' column, {_WAY_OUT}."
+            f"Add a 'split' column, {_NO_SPLIT_HINT}."
         )
     if len(named) > 1 and None not in parts:
         return [str(part) for part in parts]
@@ -123,6 +123,6 @@ def rows_of_part(table: Table, parts: list[str], split: str) -> list[int]:
     if wanted not in present:
         raise InputError(
             f"{table.path} has no rows of the '{split}' split, only {' and '.join(sorted(present))} rows. "
-            f"Give a table that has some, {_WAY_OUT}. In Python, `split` chooses the part."
+            f"Give a table that has some, {_NO_SPLIT_HINT}. In Python, `split` chooses the part."
         )
     return [row for row, part in enumerate(parts) if part == wanted]
