@@ -50,7 +50,7 @@ class Peer:
 class FineTuned(Peer):
     """ResNet-18 at 96 pixels: 400 steps of 32, with any rotation, flips and some zoom."""
 
-    steps, rate = 400, 1e-3
+    steps, learning_rate = 400, 1e-3
 
     def build(self, classes):
         return timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=classes).to(
@@ -73,8 +73,10 @@ class FineTuned(Peer):
         self.classes, labels = np.unique(labels, return_inverse=True)
         x, y = self.prepare(images), torch.from_numpy(labels).to(self.device)
         self.network = self.build(len(self.classes)).to(self.device)
-        optimiser = torch.optim.AdamW(self.network.parameters(), self.rate, weight_decay=0.05, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, self.rate, total_steps=self.steps, pct_start=0.15)
+        optimiser = torch.optim.AdamW(self.network.parameters(), self.learning_rate, weight_decay=0.05, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(
+            optimiser, self.learning_rate, total_steps=self.steps, pct_start=0.15
+        )
         order = torch.cat([torch.randperm(len(x)) for _ in range(32 * self.steps // len(x) + 1)]).to(self.device)
         for rows in order[: 32 * self.steps].split(32):
             batch = self.augment(x[rows])
@@ -93,7 +95,7 @@ class FineTuned(Peer):
 class Steerable(FineTuned):
     """An e2cnn network from scratch, equivariant to eight rotations, at 65 pixels so that its strides are symmetric."""
 
-    size, rate = 65, 5e-3
+    size, learning_rate = 65, 5e-3
 
     def build(self, classes):
         from e2cnn import gspaces

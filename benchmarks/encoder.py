@@ -36,10 +36,10 @@ def compare(codes, side, count, device):
     reference = batched(corner, *(constant.double() for constant in constants), 2)
     error = (encoder(corner.permute(0, 3, 1, 2)) - reference).abs().max() / reference.max()
     ours = seconds.pop("orbitpool")
-    rates = ", ".join(f"{count / time:.1f} in batches of {batch}" for batch, time in seconds.items())
+    throughputs = ", ".join(f"{count / time:.1f} in batches of {batch}" for batch, time in seconds.items())
     print(
         f"K = {codes:4}, {side:3} px: {count / ours:8.1f} images/s, {min(seconds.values()) / ours:.1f}× PyTorch "
-        f"({rates}); relative error {error:.0e}"
+        f"({throughputs}); relative error {error:.0e}"
     )
 
 

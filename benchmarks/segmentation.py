@@ -54,7 +54,7 @@ def scribbled(mask, random):
     return strokes
 
 
-def patchwise_rate():
+def patchwise_throughput():
     """Pixels a second of the paper's protocol: one patch, under 24 rotations, for each pixel. On the tuned path."""
     network, patches = op.nn.PaperNet(2).eval(), torch.randn(128, 1, 32, 32)
     with torch.no_grad():
@@ -62,7 +62,7 @@ def patchwise_rate():
 
 
 torch.manual_seed(0)
-unit, patchwise = plain_epoch(), patchwise_rate()
+unit, patchwise = plain_epoch(), patchwise_throughput()
 print(f"one plain epoch: {unit:.0f} s; patch by patch: {patchwise:.0f} pixels/s")
 for folder in args.sets:
     images, masks, test_images, test_masks = read(folder)

@@ -10,7 +10,7 @@ from ti_recipe import padded_digits, precision
 from torch import nn
 
 # Fields of eight rotations: far narrower than the published C16 network, to suit a CPU.
-FIELDS, BATCH, RATE = (4, 8, 8, 12, 16, 24), 64, 0.015
+FIELDS, BATCH, LEARNING_RATE = (4, 8, 8, 12, 16, 24), 64, 0.015
 
 
 class Steerable(nn.Module):
@@ -43,8 +43,8 @@ def train(args, training, epochs):
     network = Steerable().to(args.device)
     images, labels = (part.to(args.device) for part in padded_digits(*training))
     batches = torch.cat([torch.randperm(len(images)) for _ in range(epochs)]).split(BATCH)
-    optimiser = torch.optim.Adam(network.parameters(), RATE, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, len(batches), pct_start=0.15)
+    optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, len(batches), pct_start=0.15)
     for rows in batches:
         batch = _turned(images[rows])
         with precision(args):

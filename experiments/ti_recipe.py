@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from study import whole
 
-BATCH, BRIEF_RATE, CHECKPOINT_SECONDS = 128, 5e-4, 60
+BATCH, BRIEF_LEARNING_RATE, CHECKPOINT_SECONDS = 128, 5e-4, 60
 
 
 def precision(args):
@@ -16,8 +16,8 @@ def precision(args):
 def trained(study, name, build, draw, steps, *, brief=False):
     """The network of `build()` after `steps` batches of `draw(step)`, going on from its checkpoint if it has one.
 
-    A `brief` run takes Adam, as the authors' later code does, and lowers its rate to zero over the second half:
-    in a few hundred steps Adadelta has barely begun.
+    A `brief` run takes Adam, as the authors' later code does, and lowers its learning rate to zero over the second
+    half: in a few hundred steps Adadelta has barely begun.
     """
     torch.manual_seed(0)
     network, path = build().to(study.args.device), study.folder / f"{name}.pt"
@@ -29,7 +29,9 @@ def trained(study, name, build, draw, steps, *, brief=False):
         optimiser.load_state_dict(state)
     for step in range(done, steps):
         torch.manual_seed(step)
-        optimiser.param_groups[0]["lr"] = BRIEF_RATE * min(1, (step + 1) / 10, 2 * (1 - step / steps)) if brief else 1
+        optimiser.param_groups[0]["lr"] = (
+            BRIEF_LEARNING_RATE * min(1, (step + 1) / 10, 2 * (1 - step / steps)) if brief else 1
+        )
         images, labels = (part.to(study.args.device) for part in draw(step))
         with precision(study.args):
             loss = F.cross_entropy(network(images), labels)
