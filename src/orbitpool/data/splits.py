@@ -10,10 +10,8 @@ from torch import Tensor
 from orbitpool.data.duplicates import components
 from orbitpool.errors import InputError
 
-VALIDATION_SHARE, MAX_VALIDATION_IMAGES = (
-    0.2,
-    1000,
-)  # The validation set is this share of the images, but at most about this many.
+# The validation set is this share of the images, but at most about this many.
+VALIDATION_SHARE, MAX_VALIDATION_IMAGES = 0.2, 1000
 
 
 class Split(NamedTuple):

@@ -43,7 +43,7 @@ class _FittedTrunk(NamedTuple):
 
 
 def _balanced_sample(rows: Tensor, strata: Tensor, limit: int) -> Tensor:
-    """At most `limit` of `rows`, taken from each stratum in turn."""
+    """Up to `limit` of `rows`, taken from each stratum in turn. The limit is raised to allow two a stratum."""
     rows = rows[torch.randperm(len(rows))]
     rows = rows[strata[rows].argsort(stable=True)]
     counts = strata[rows].bincount()

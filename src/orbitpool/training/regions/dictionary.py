@@ -19,10 +19,8 @@ PATCHES_PER_CODE, PATCHES_PER_IMAGE = 150, 20
 
 def sample_patches(batches: Iterable[Tensor], images: int, side: int, codes: int) -> Tensor:
     """Up to about 400,000 normalised patches, the same number from each image."""
-    found, wanted = (
-        [],
-        math.ceil(min(MAX_PATCHES, max(PATCHES_PER_CODE * max(codes, 200), PATCHES_PER_IMAGE * images)) / images),
-    )
+    found = []
+    wanted = math.ceil(min(MAX_PATCHES, max(PATCHES_PER_CODE * max(codes, 200), PATCHES_PER_IMAGE * images)) / images)
     for batch in batches:
         windows = batch.unfold(2, side, 1).unfold(3, side, 1).permute(0, 2, 3, 4, 5, 1)
         count, rows, columns = windows.shape[:3]
