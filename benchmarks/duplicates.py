@@ -20,6 +20,7 @@ EDITS = {
     "JPEG": jpeg,
     "resized": lambda image: image.resize((image.width * 3 // 4, image.height * 3 // 4)),
     "turned by 33°": lambda image: image.rotate(33, Image.Resampling.BILINEAR),
+    "turned on a larger canvas": lambda image: image.rotate(33, Image.Resampling.BILINEAR, expand=True),
 }
 
 

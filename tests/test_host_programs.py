@@ -134,3 +134,19 @@ def test_kernels_follow_their_sources_and_need_nowhere_to_be_cached(tmp_path):
     shutil.rmtree(kernels / "__pycache__")
     (kernels / "__pycache__").touch()
     assert cache_hits() == "0"
+
+
+def test_a_set_of_numpy_numbers_opens_from_a_torch_checkpoint(tmp_path):
+    phi = op.scales(*np.linspace(0.9, 1.1, 3)) * op.rotations(np.int64(8)) * op.shifts(np.int64(1))
+    torch.save(phi, tmp_path / "phi.pt")
+    assert list(torch.load(tmp_path / "phi.pt", weights_only=True)) == list(phi)
+
+
+def test_tensors_as_torch_programs_hold_them(classifier):
+    images, labels = shapes(4)
+    expected, tensors = classifier.predict_proba(images), torch.from_numpy(np.stack(images)).float()
+    assert np.array_equal(classifier.predict_proba(tensors.bfloat16()), classifier.predict_proba(tensors))
+    samples = list(zip(tensors.byte()[:, None], labels, strict=True))  # What scikit-learn makes of a Dataset.
+    assert np.array_equal(classifier.predict_proba(samples), expected)
+    with pytest.raises(op.InputError, match="looks channels-first"):
+        clone(classifier).fit(np.zeros((4, 6, 32, 48)), labels)

@@ -52,8 +52,8 @@ def test_evaluation_recognises_training_images(command, files, segmenter, tmp_pa
     assert scores["recall"] == (np.diagonal(scores["confusion"]) / 10).tolist()
     images, labels = shapes(4, size=None)
     write_images(tmp_path / "mixed", [np.rot90(image) for image in images], labels)
-    assert "trained on 4 of these 30 images" in command("evaluate", files.classifier, tmp_path / "mixed").out
+    assert "trained on at least 4 of these 30 images" in command("evaluate", files.classifier, tmp_path / "mixed").out
     command("report", files.classifier, tmp_path / "mixed", "-o", tmp_path / "page.html")
-    assert "trained on 4 of these images" in (tmp_path / "page.html").read_text("utf-8")
+    assert "trained on at least 4 of these images" in (tmp_path / "page.html").read_text("utf-8")
     assert [op.evaluate(segmenter, *blobs(2, seed))["training_images"] for seed in (0, 1)] == [2, 0]
     assert op.evaluate(op.load(FIXTURES / "format-1-classifier.safetensors"), images, labels)["training_images"] is None

@@ -1,8 +1,10 @@
 """No output takes the place of an input, of another output, or of something that isn't a file."""
 
+import json
 import os
 import shutil
 import stat
+import subprocess
 import sys
 
 import numpy as np
@@ -30,6 +32,9 @@ def project(files, tmp_path, monkeypatch):
         write_images(folder, arrays)
     for name, arrays in {"stack.tif": images, "drawn.tif": masks}.items():
         tifffile.imwrite(name, np.stack(arrays), imagej=True, metadata={"axes": "ZYX"})
+    write_images("set/imagesTr", images)
+    write_images("set/labelsTr", masks)
+    (tmp_path / "set/dataset.json").write_text('{"labels": {"background": 0, "disc": 255}}')
     images, labels = shapes(6)
     rows = [f"{path.name},{label}\n" for path, label in zip(write_images("hub", images), labels, strict=True)]
     (tmp_path / "hub/metadata.csv").write_text("file,label\n" + "".join(rows))
@@ -43,6 +48,8 @@ def project(files, tmp_path, monkeypatch):
         "predict segmenter images -o images",
         "predict classifier hub -o hub/000.png",
         "predict classifier hub -o classifier",
+        "predict classifier hub -o hub/metadata.csv",
+        "report segmenter set/imagesTr --masks set/labelsTr -o set/dataset.json",
         "predict classifier hub/metadata.csv -o hub/metadata.csv",
         "embed classifier hub/metadata.csv -o hub/000.png",
         "report segmenter stack.tif --masks drawn.tif -o drawn.tif",
@@ -126,3 +133,35 @@ def test_a_private_file_stays_private_when_it_is_replaced(classifier, tmp_path):
     (tmp_path / "model").touch(0o600)
     classifier.save(tmp_path / "model")
     assert stat.S_IMODE((tmp_path / "model").stat().st_mode) == 0o600
+
+
+def test_python_writers_spare_the_file_that_the_model_came_from(project):
+    model, (images, labels), before = op.load("classifier"), shapes(6), snapshot(project)
+    writers = {op.predict_to_csv: [images], op.report.write_report: [images, labels], op.export_onnx: []}
+    for write, arguments in writers.items():
+        with pytest.raises(op.InputError, match="would overwrite the input"):
+            write(model, *arguments, "classifier")
+    assert snapshot(project) == before
+
+
+@posix
+def test_a_model_on_standard_output_is_all_that_is_there(project):
+    line = "-m orbitpool train hub --backbone patches --codes 8 -o /dev/stdout"
+    (project / "piped").write_bytes(subprocess.check_output([sys.executable, *line.split()]))
+    assert len(op.load("piped").classes_) == 3
+
+
+@posix
+def test_outputs_with_awkward_names(project, command):
+    (project / "loop").symlink_to("loop")
+    assert "leads back to itself" in command("predict", "classifier", "hub", "-o", "loop").err
+    assert command("predict", "classifier", "images", "-o", "x" * 250).code == 0
+
+
+def test_masks_inside_an_input_folder_are_never_taken_for_images(project, command):
+    for output in "images/pred", "images/other", "elsewhere":
+        assert "2 images" in command("predict", "segmenter", "images", "-o", output).out
+    for masks in "masks", "images/pred":
+        assert json.loads(command("evaluate", "segmenter", "images", "--masks", masks, "--json").out)["images"] == 2
+    (project / "images/pred/.orbitpool-outputs.json").write_text("")
+    assert "is damaged" in command("predict", "segmenter", "images", "-o", "again").err

@@ -93,3 +93,16 @@ def test_real_images(name):
     copies = [EDITS[1 + index % 4](image) for index, image in enumerate(images)]
     found = originals(images + copies, np.tile(labels, 2)).reshape(2, -1)
     assert (found[0] == found[1]).mean() > 0.9
+
+
+@pytest.mark.parametrize("shape", [(40, 40), (50, 72)])
+@pytest.mark.parametrize("fill", [0, 128])
+def test_copies_that_were_turned_on_a_larger_canvas(shape, fill):
+    images = [
+        image.rotate(angle, Image.Resampling.BILINEAR, expand=True, fillcolor=fill)
+        for image in textures(40, shape)
+        for angle in (0, 15, 45, 130)
+    ]
+    found = originals(images, np.arange(len(images)) // 4 % 2).reshape(40, -1)
+    assert (found == found[:, :1]).all()
+    assert len(set(found[:, 0])) == 40

@@ -105,3 +105,9 @@ def test_missing_masks_are_background_in_scores_and_pictures(segmenter, tmp_path
     assert op.evaluate(segmenter, images, [mask, None]) == op.evaluate(segmenter, images, [mask, 0 * mask])
     assert len(op.report.plot_overlay(segmenter, images[1], [None]).axes) == 3
     op.report.write_report(segmenter, images, [mask, None], tmp_path / "report.html")
+
+
+def test_the_baseline_is_the_dice_of_the_best_constant_mask(segmenter):
+    images, masks = blobs(2, 1)
+    share = np.concatenate([mask.ravel() > 0 for mask in masks]).mean()
+    assert op.evaluate(segmenter, images, masks)["baseline"] == pytest.approx(2 * share / (1 + share))

@@ -122,3 +122,25 @@ def test_one_output_has_one_run(command, files, tmp_path):
         with locked(work_path(anchor, "lock"), output):
             assert "Another run is writing" in command(*arguments, "-o", output, "--force").err
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_repaired_file_is_all_that_is_done_again(classifier, segmenter, monkeypatch, tmp_path):
+    monkeypatch.setattr(to_tables, "PIECE", 1)
+    pieces = interrupt(monkeypatch, Job, "_do_piece")
+    paths = write_images(tmp_path / "images", blobs(3)[0])
+    whole = paths[1].read_bytes()
+    for run in (
+        lambda folder: op.predict_to_csv(classifier, paths, tmp_path / folder / "a.csv", force=False),
+        lambda folder: op.segment_to_folder(segmenter, paths, tmp_path / folder, objects=True, force=False),
+    ):
+        paths[1].write_bytes(whole[:50])
+        assert len(run("first")) == 1
+        (tmp_path / "first").rename(tmp_path / "renamed")
+        paths[1].write_bytes(whole)
+        pieces.clear()
+        assert run("renamed") == []
+        assert len(pieces) == 1
+        run("unbroken")
+        assert contents(tmp_path / "renamed") == contents(tmp_path / "unbroken")
+        for folder in "renamed", "unbroken":
+            shutil.rmtree(tmp_path / folder)

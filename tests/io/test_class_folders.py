@@ -42,6 +42,9 @@ def read(root, **options):
         ("site1/control site1/test site2/control site2/test", 1, 0),
         ("site1/plate1/cat site1/plate2/dog site2/plate1/cat site2/plate1/dog", 2, 0),
         ("cat/patient1 cat/patient2 dog/patient3", 0, 1),
+        ("cat/patient1 dog/patient2", 0, 1),
+        ("cat/site1/patient1 cat/site1/patient2 dog/site2/patient3", 0, 2),
+        ("cat/batch1 dog/batch1", 0, None),
         ("0/slide1 0/slide2 1/slide1 1/slide2", 0, 1),
         ("control/plate1 control/plate2 test/plate1 test/plate2", 0, 1),
         ("grade1/left grade1/right grade2/left grade2/right", 0, None),
@@ -251,3 +254,11 @@ def test_options_for_another_kind_of_data_set(tmp_path, name, option):
     touch(tmp_path, "t.csv", "a.npz")
     with pytest.raises(op.InputError, match=f"--{min(option).replace('_', '-')} doesn't apply"):
         op.read_dataset(tmp_path / name, **option)
+
+
+def test_an_image_outside_the_group_folders_leaves_the_groups_in_force(tmp_path):
+    fill(tmp_path, "cat/patient1 cat/patient2 dog dog/patient3")
+    with pytest.warns(UserWarning, match="a group of its own"):
+        groups = op.read_dataset(tmp_path).groups.tolist()
+    assert groups == ["patient1", "patient2", str(tmp_path / "dog/0.png"), "patient3"]
+    assert op.read_dataset(tmp_path, group_column="none").groups is None

@@ -109,3 +109,22 @@ def test_masks_and_probabilities_keep_the_georeference(tmp_path, place):
 def test_a_large_blank_raster_is_not_taken_for_a_false_header(tmp_path, codec):
     path = write(tmp_path / "a.tif", np.ones((1, 1500, 1500)), "float64", compress=codec, blockysize=1500)
     assert (op.read_image(path) == 1).all()
+
+
+def test_a_masked_array_is_read_as_its_file_is(tmp_path):
+    path = write(tmp_path / "a.tif", np.where(INSIDE, BANDS[:1], -9999), "int16", nodata=-9999)
+    with rasterio.open(path) as file:
+        masked = file.read(masked=True)
+    for given in [masked[0]], masked:
+        assert np.array_equal(Images(given)[0], Images([path])[0])
+
+
+def test_the_mask_of_a_jpeg_2000_keeps_its_georeference(segmenter, tmp_path):
+    for name, place in {"mapped": PLACE, "plain": {}}.items():
+        with rasterio.open(tmp_path / f"{name}.jp2", "w", "JP2OpenJPEG", 48, 32, 1, dtype="uint8", **place) as file:
+            file.write(BANDS[:1].astype("uint8"))
+    assert op.segment_to_folder(segmenter, sorted(tmp_path.glob("*.jp2")), tmp_path / "out", probabilities=True) == []
+    assert (tmp_path / "out/plain.png").exists()
+    for name in "mapped.tif", "mapped_probabilities.tif":
+        with rasterio.open(tmp_path / "out" / name) as file:
+            assert (file.crs, file.transform) == (PLACE["crs"], PLACE["transform"])

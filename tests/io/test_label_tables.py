@@ -299,3 +299,12 @@ def test_an_absolute_path_with_accents_as_macos_writes_them(tmp_path):
     images(tmp_path, "\u00e9.png")
     (tmp_path / "t.csv").write_text(f"file,label\n{tmp_path}/e\u0301.png,x\n", "utf-8")
     assert Path(op.read_dataset(tmp_path / "t.csv").images[0]).samefile(tmp_path / "\u00e9.png")
+
+
+def test_a_column_of_plates_is_not_dropped_for_a_blank_cell_or_for_one_plate_a_class(tmp_path):
+    with pytest.raises(op.InputError, match="the group is empty"):
+        op.read_dataset(table(tmp_path, "file,label,plate", ["a,1", "a,2", "b,1", "b,"]))
+    one_each = table(tmp_path, "file,label,plate", ["a,1", "a,1", "b,2", "b,2"])
+    assert op.read_dataset(one_each).groups.tolist() == list("1122")
+    with_wells = table(tmp_path, "file,label,plate,well", ["a,1,x", "a,1,y", "b,2,z", "b,2,z"])
+    assert op.read_dataset(with_wells).groups.tolist() == list("xyzz")

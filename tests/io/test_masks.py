@@ -128,7 +128,7 @@ def test_black_and_white_however_it_is_stored(tmp_path):
 def test_masks_that_would_lose_a_class_are_refused(tmp_path):
     strokes = np.zeros((9, 12, 4), np.uint8)
     strokes[0], strokes[4] = (0, 0, 0, 255), (255, 0, 0, 255)
-    with pytest.raises(op.InputError, match="black on a transparent ground"):
+    with pytest.raises(op.InputError, match="black on a transparent background"):
         read(write_images(tmp_path, [strokes]))
     with pytest.raises(op.InputError, match="from 0 to 127"):
         read([COLOURS[LABELS] // 2], threshold=128)

@@ -44,6 +44,7 @@ def spelt(values, labels=SPOTS):
         (abs(Y - X) > 1, {}, True),
         (np.hypot(Y - 24, X - 30) < 28, {}, False),
         (CELLS, {}, False),
+        ((abs(Y - 20) > 1) & (abs(X - 15) > 1) & (abs(X - 40) > 1), {}, True),
         (np.maximum(BANDS, 1) * (np.hypot(Y - 9, X - 9) > 3), {"threshold": 1}, 0),
         (BANDS, {}, None),
         (BANDS + 1, {}, None),

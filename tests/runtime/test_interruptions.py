@@ -1,3 +1,6 @@
+import json
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +9,7 @@ from sklearn.base import clone
 from torch import nn
 
 import orbitpool as op
+from orbitpool.estimators.own_code import own_code
 from orbitpool.runtime import run
 
 
@@ -113,3 +117,24 @@ def test_a_full_disk_at_a_checkpoint_is_one_clear_line(command, files, monkeypat
     assert result.code == 1
     assert "checkpoints" in result.err.splitlines()[-1]
     assert "No space left" in result.err.splitlines()[-1]
+
+
+def scaled(factor):
+    return op.custom(lambda images: images * factor)
+
+
+def test_own_code_is_known_by_its_settings_and_the_values_that_it_uses():
+    def variants():
+        modules = [own_module() for _ in range(3)]
+        modules[1][3].p, modules[2][1].stride = 0.5, (2, 2)
+        factors = 2, 3, torch.ones(2000), torch.ones(2000).index_fill(0, torch.tensor(1000), 2)
+        sets = [*map(scaled, factors), *(op.custom(partial(torch.roll, shifts=n, dims=-1)) for n in (1, 2))]
+        return [json.dumps(own_code({"setting": value})) for value in [*modules, *sets]]
+
+    assert variants() == variants()
+    assert len(set(variants())) == 9
+
+
+def test_a_lazy_module_trains_with_checkpoints(tmp_path):
+    model = classifier(nn.Sequential(nn.Flatten(), nn.LazyLinear(4)), image_size=16)
+    assert model.fit(*shapes(12), checkpoints=tmp_path).transform(shapes(2)[0]).shape == (2, 4)

@@ -31,7 +31,7 @@ def measured_invariance(model: Predictor, images: Images) -> Scores:
 
 
 def training_images(model: Predictor, images: Images) -> int | None:
-    """How many of the images, turned or not, the model was trained on. None if its file doesn't record them."""
+    """How many of the images, turned or not, are known to be training images. None if none are recorded."""
     if not (seen := set(model.fitted_.seen)):
         return None
     found = 0

@@ -29,9 +29,9 @@ class AutoBackbone(TimmBackbone):
         def frozen(name: str, size: int) -> TrunkSchedule:
             return TrunkSchedule(PretrainedSpec(name=name, size=round(size * resolution / 16) * 16, frozen=True))
 
-        def tuned(name: str, size: int, stages: int | None, steps: int, rate: float) -> TrunkSchedule:
+        def tuned(name: str, size: int, stages: int | None, steps: int, learning_rate: float) -> TrunkSchedule:
             spec = PretrainedSpec(name=name, size=size, zoom=zoom, stages=stages)
-            return TrunkSchedule(spec, int(steps * length), learning_rate=rate)
+            return TrunkSchedule(spec, int(steps * length), learning_rate=learning_rate)
 
         if options.effort == "quick":
             # Pooling takes time for every image. What a small set saves there pays for the better trunk or more steps.

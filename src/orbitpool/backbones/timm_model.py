@@ -35,9 +35,9 @@ class TimmBackbone(TrunkBackbone):
     def schedules(self, data: DatasetStatistics, options: Options) -> list[TrunkSchedule]:
         """The trunks as they would be trained if the user had set neither `image_size` nor `finetune`."""
         name, size = str(self.given), min(max(96, data.side // 32 * 32), 160)
-        rate = 1e-3 if "resne" in name else 3e-5 if name.startswith("vit_") else 3e-4
+        learning_rate = 1e-3 if "resne" in name else 3e-5 if name.startswith("vit_") else 3e-4
         spec = PretrainedSpec(name=name, size=size)
-        return [TrunkSchedule(spec, fine_tuning_steps(data, options.effort), learning_rate=rate)]
+        return [TrunkSchedule(spec, fine_tuning_steps(data, options.effort), learning_rate=learning_rate)]
 
     def plan(self, data: DatasetStatistics, options: Options) -> TrainingPlan:
         schedules, widest = [], 0.0

@@ -24,7 +24,9 @@ def evaluate(
     fitted = open_model(model, device, reading.settings() | masks.settings())
     scores = op.evaluate(fitted, *labelled(fitted, data, "test", reading, labels, masks)[:2])
     if seen := scores["training_images"]:
-        warning = f"The model was trained on {seen} of these {scores['images']} images, so the scores flatter it."
+        warning = (
+            f"The model was trained on at least {seen} of these {scores['images']} images, so the scores flatter it."
+        )
         (tell if as_json else show)(f"Warning: {warning}\n")
     if as_json:
         show(json.dumps(scores))

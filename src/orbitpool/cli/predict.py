@@ -50,6 +50,4 @@ def predict(
     segmenter = fitted.set_params(**{"tile_size": tile_size} if tile_size else {})
     with process_group(device) as fitted.device:
         options = {"probabilities": probabilities, "objects": objects, "resume": resume, "force": force}
-        finish(
-            output, *segment_inputs(segmenter, inputs, output, file_column=file_column, protected=[model], **options)
-        )
+        finish(output, *segment_inputs(segmenter, inputs, output, file_column=file_column, **options))

@@ -1,7 +1,8 @@
 """What the commands that write a file do before and after their work."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
 import typer
@@ -10,21 +11,26 @@ from orbitpool.cli.output import is_leading, show, tell
 from orbitpool.io.atomic import PathLike, is_stream
 from orbitpool.io.outputs import check_outputs, locked, work_path
 
+NNUNET_FOLDERS = "imagesTr", "imagesTs", "labelsTr", "labelsTs"
+
 
 def protect(output: Path, *inputs: object) -> None:
     """Refuse an output that is one of the inputs: paths, or collections of images, of which only files matter.
 
-    An image under an input folder counts even if this command doesn't read it, as in the other split.
+    An image or a label table under an input folder counts even if this command doesn't read it, as in the other split.
+    So does the `dataset.json` beside a folder of nnU-Net.
     """
     if not output.exists():
         return
+    from orbitpool.io.datasets.starts import METADATA
     from orbitpool.io.images.reading import files_of, is_image_name
 
     paths: list[PathLike] = []
     for given in inputs:
         items = given if isinstance(given, list) else getattr(given, "items", [given])
         paths += [file for item in items if isinstance(item, str | Path) for file in files_of(item)]
-    if is_image_name(output.name):
+    paths += [Path(path).absolute().parent / "dataset.json" for path in paths if Path(path).name in NNUNET_FOLDERS]
+    if is_image_name(output.name) or output.name == METADATA:
         paths += [
             output for path in paths if Path(path).is_dir() and output.resolve().is_relative_to(Path(path).resolve())
         ]
@@ -34,7 +40,10 @@ def protect(output: Path, *inputs: object) -> None:
 @contextmanager
 def claimed(output: Path, force: bool, *inputs: object) -> Iterator[None]:
     """Fail now, and not after the work, if the output can't or mustn't be written; then keep other runs from it."""
-    with locked(work_path(output, "lock"), output) if is_leading() else nullcontext():
+    with (
+        locked(work_path(output, "lock"), output) if is_leading() else nullcontext(),
+        redirect_stdout(sys.stderr) if is_stream(output) else nullcontext(),  # The pipe may be standard output.
+    ):
         if is_leading():
             protect(output, *inputs)
             check_outputs([output], [], force=force)

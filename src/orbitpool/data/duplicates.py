@@ -15,7 +15,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from orbitpool.data.ring_spectra import aligned_distances, ring_spectra, thumbnails
+from orbitpool.data.ring_spectra import aligned_distances, crop_side, ring_spectra, thumbnails
 
 NEIGHBOURS = 40  # How many nearest neighbours of each image are examined.
 # The largest distance between copies: a correlation of 0.75. Unrelated images are up to 1.4 apart.
@@ -26,6 +26,7 @@ GAP_RATIO, CANDIDATE_GAP_RATIO = 1.5, 1.2
 ROUNDING_DISTANCE = 0.01  # Distances under this count as equal: rounding the pixels to 8 bits can cause them.
 MAX_CLASS_SHARE = 1 / 3  # If a larger share of a class looks alike, that is the class's appearance and not copying.
 MAX_IN_SMALL_CLASS = 4  # In a small class this many images may be copies, as long as they are at most half of it.
+MIN_CROP_SIDE = 16  # A smaller piece of an image is too little to recognise it by.
 LEAF_SIZE, TREES = 1024, 4  # The neighbour search's most images in a leaf, and its number of random projection trees.
 
 
@@ -92,21 +93,40 @@ def _copies(view: np.ndarray, most: Tensor) -> Iterator[Tensor]:
         yield torch.stack([rows[row], neighbours[rows[row], order[row, place]]])
 
 
+def _comparable_views(spectra: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield (rows, one spectrum of each) for every search that can find copies among images of these sizes.
+
+    `spectra` is (image, thumbnail, ...), in the order of `thumbnails`.
+    """
+    everything = np.arange(len(spectra))
+    yield everything, spectra[:, 0]
+    if (sizes[:, 0] != sizes[:, 1]).any():
+        yield everything, spectra[:, 1]
+    if len(np.unique(sizes.min(1))) > 1:  # Some may be copies on a larger canvas.
+        crops = np.array([crop_side(*size) for size in sizes.tolist()])
+        for side in np.unique([crops, crops // 2]):
+            rows = np.flatnonzero((crops == side) | (crops == 2 * side))
+            if len(rows) >= 3 and side >= MIN_CROP_SIDE:
+                yield rows, spectra[rows, np.where(crops[rows] == side, 2, 3)]
+
+
 def components(pairs: np.ndarray, count: int) -> np.ndarray:
     """The connected component of each of `count` nodes, given the graph's edges as (2, pair)."""
     return connected_components(coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (count, count)), directed=False)[1]
 
 
 class DuplicateFinder:
-    """Collects images one at a time, keeping about a kilobyte of each, and then groups those that are copies."""
+    """Collects images one at a time, keeping about two kilobytes of each, and then groups those that are copies."""
 
     def __init__(self) -> None:
         self.fingerprints: list[int] = []
+        self._sizes: list[tuple[int, ...]] = []
         self._spectra: list[np.ndarray] = []
         self._waiting: list[np.ndarray] = []
 
     def add(self, image: np.ndarray) -> None:
         self.fingerprints.append(fingerprint(image))
+        self._sizes.append(image.shape[:2])
         if len(self._waiting) == LEAF_SIZE:
             self._spectra.append(ring_spectra(np.array(self._waiting)))
             self._waiting.clear()
@@ -120,8 +140,11 @@ class DuplicateFinder:
         spectra = np.concatenate([*self._spectra, ring_spectra(np.array(self._waiting))])[first]
         class_sizes = np.bincount(labels[first])[labels[first]]
         most = np.maximum(MAX_CLASS_SHARE * class_sizes, np.minimum(class_sizes / 2, MAX_IN_SMALL_CLASS))
-        views = [0] if np.array_equal(spectra[:, 0], spectra[:, 1]) else [0, 1]
-        pairs = [pair for view in views for pair in _copies(spectra[:, view], torch.from_numpy(most).floor())]
+        pairs = [
+            torch.from_numpy(rows)[pair]
+            for rows, view in _comparable_views(spectra, np.array(self._sizes)[first])
+            for pair in _copies(view, torch.from_numpy(most[rows]).floor())
+        ]
         links = torch.cat(pairs, dim=1).numpy()
         mutual = np.isin(links[0] * len(first) + links[1], links[1] * len(first) + links[0])
         near = components(links[:, mutual], len(first))

@@ -17,23 +17,30 @@ ANGLES = 96  # The number of samples on a ring, and also of the rotations that a
 LARGEST_VALUE = 1e30  # Beyond this a float marks a missing pixel.
 
 
-def thumbnails(image: np.ndarray) -> np.ndarray:
-    """Two grey, square thumbnails of a (height, width, channel) image: all of it stretched, and its central square.
+def crop_side(height: int, width: int) -> int:
+    """The largest power of two that fits in an image."""
+    return 1 << min(height, width).bit_length() - 1
 
-    The first survives a resizing that changes the aspect ratio, and the second survives a turn by any angle.
+
+def thumbnails(image: np.ndarray) -> np.ndarray:
+    """Four grey, square thumbnails of a (height, width, channel) image.
+
+    The first is all of it, stretched, and survives a resizing that changes the aspect ratio. The second is the largest
+    central square, and survives a turn by any angle. The last two are the central squares of `crop_side` pixels and of
+    half that; one of them survives a turn that enlarges the canvas.
     """
     if image.dtype.kind == "f":
         image = np.where(np.abs(image) < LARGEST_VALUE, image, 0)
     grey = image[..., 0].astype(np.float32, order="C")
     for channel in range(1, image.shape[-1]):
         grey += image[..., channel]
-    picture, (height, width), side = Image.fromarray(grey), grey.shape, min(grey.shape)
-    centre = (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
-    boxes = [None] if height == width else [None, centre]
-    views = [
-        np.asarray(picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, box)) for box in boxes
-    ]
-    return np.array([views[0], views[-1]])
+    picture, (height, width), crop = Image.fromarray(grey), grey.shape, crop_side(*grey.shape)
+    sizes = [(height, width), *((side, side) for side in (min(height, width), crop, crop / 2))]
+    views = {}
+    for rows, columns in set(sizes):
+        box = (width - columns) / 2, (height - rows) / 2, (width + columns) / 2, (height + rows) / 2
+        views[rows, columns] = np.asarray(picture.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, box))
+    return np.array([views[size] for size in sizes])
 
 
 @cache

@@ -18,7 +18,8 @@ from torch import nn
 
 from orbitpool.errors import InputError, check_choice
 from orbitpool.estimators.fitted import Fitted
-from orbitpool.estimators.settings import CHANGEABLE, own_code, state_arrays, stored_settings
+from orbitpool.estimators.own_code import own_code
+from orbitpool.estimators.settings import CHANGEABLE, state_arrays, stored_settings
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.digests import digest_of
 from orbitpool.io.images.sources import ImageInput, Images, Projection
@@ -49,6 +50,8 @@ class Estimator(BaseEstimator, ABC):
     device: str
     random_state: int | np.random.RandomState | None
     verbose: bool
+    files: tuple[Path, ...] = ()
+    """The file that the model was loaded from, if any. No result may be written over it."""
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)

@@ -1,5 +1,6 @@
 """Find an estimator by its name, and open a model file."""
 
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -51,8 +52,10 @@ def load(
         raise InputError(f"{path} is damaged, or needs the package that defines {header.kind!r} to be imported first.")
     try:
         settings = restored_settings(header.settings, {"transforms": transforms, "augment": augment}, backbone)
-        return ESTIMATORS[header.kind](**settings | {"device": device}).restore(header, arrays)
+        model = ESTIMATORS[header.kind](**settings | {"device": device}).restore(header, arrays)
     except InputError as error:
         raise InputError(f"Can't load {path}. {error}") from None
     except (ValueError, KeyError, TypeError, RuntimeError, IndexError) as error:
         raise InputError(f"{path} is damaged, or doesn't match the backbone given: {first_line(error)}") from error
+    model.files = (Path(path).absolute(),)
+    return model

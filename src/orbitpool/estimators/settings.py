@@ -7,9 +7,7 @@ import numpy as np
 from torch import nn
 
 from orbitpool.errors import InputError
-from orbitpool.io.digests import digest_of
 from orbitpool.transforms import TransformSet, flips, rotations
-from orbitpool.transforms.members import Custom
 from orbitpool.transforms.records import from_record, to_record
 
 Settings = dict[str, Any]
@@ -52,17 +50,6 @@ def restored_settings(
                 raise InputError(f"It has your own {value['module']}; in Python, pass one to load(path, backbone=...).")
             settings[name] = own_module
     return settings
-
-
-def own_code(settings: Settings) -> list[str]:
-    """Digests and sources of what `stored_settings` holds only by name: a user's module, and a user's functions."""
-    found = []
-    for value in settings.values():
-        if isinstance(value, nn.Module):
-            found.append(digest_of([type(part).__name__ for part in value.modules()], state_arrays(value)))
-        elif isinstance(value, TransformSet):
-            found += [step.source for member in value for step in member.steps if isinstance(step, Custom)]
-    return found
 
 
 def state_arrays(network: nn.Module) -> dict[str, np.ndarray]:

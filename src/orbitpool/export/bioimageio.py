@@ -13,6 +13,7 @@ from orbitpool.errors import InputError
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.export.onnx import OPSET, example_images, expected_output, to_onnx
 from orbitpool.io.atomic import PathLike, replacing
+from orbitpool.io.outputs import check_outputs
 from orbitpool.runtime.torch_state import torch_defaults
 
 PAPER = {
@@ -71,6 +72,7 @@ def export_bioimageio(model: TIPoolSegmenter, path: PathLike) -> float:
         "weights": {"onnx": described("weights.onnx") | {"opset_version": OPSET}},
     }
     files["rdf.yaml"] = json.dumps(description, indent=2).encode()  # JSON is YAML.
+    check_outputs([Path(path)], model.files, force=True)
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as package:
         for name, contents in files.items():
             package.writestr(name, contents)

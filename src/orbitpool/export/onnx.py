@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from orbitpool.errors import InputError
 from orbitpool.estimators.predictor import Predictor
 from orbitpool.io.atomic import PathLike, replacing
+from orbitpool.io.outputs import check_outputs
 from orbitpool.nn.patches.pool import has_patches
 from orbitpool.runtime.progress import progress
 from orbitpool.runtime.torch_state import torch_defaults
@@ -127,6 +129,7 @@ def export_onnx(model: Predictor, path: PathLike) -> float:
 
     The input `images` is float32 (batch, channel, height, width) of raw pixel values; the output is `probabilities`.
     """
+    check_outputs([Path(path)], model.files, force=True)
     contents, difference = to_onnx(model)
     with replacing(path) as partial:
         partial.write_bytes(contents)

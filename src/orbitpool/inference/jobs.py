@@ -13,6 +13,7 @@ import numpy as np
 from orbitpool.errors import InputError
 from orbitpool.estimators.base import Estimator
 from orbitpool.io.digests import digest_of, digest_of_files
+from orbitpool.io.images.in_memory import as_array
 from orbitpool.io.images.reading import files_of
 from orbitpool.io.images.sources import Images
 from orbitpool.io.journal import Entry, Journal, Record, journal_files, records
@@ -28,16 +29,13 @@ def input_files(images: Images) -> Iterator[Path]:
     return (file for index in range(len(images)) for file in images.files(index))
 
 
-def file_digests(paths: Sequence[Path]) -> dict[str, str]:
-    return {str(path.resolve()): digest_of_files([path]) for path in paths}
-
-
 def written_files(journals: Sequence[Path]) -> set[Path]:
     """The outputs that these journals' runs wrote, or had begun to write, and that nobody has changed since."""
     found = set()
     for journal in journals:
         latest = {name: digest for _, record in records(journal) for name, digest in record["files"].items()}
-        found |= {Path(name) for name, digest in latest.items() if digest in (None, digest_of_files([name]))}
+        paths = {(journal.parent / name).resolve(): digest for name, digest in latest.items()}
+        found |= {path for path, digest in paths.items() if digest in (None, digest_of_files([path]))}
     return found
 
 
@@ -75,7 +73,8 @@ class Job:
         """Do the work, then yield all rows in order and the failures' messages; None in all but the first process.
 
         `check` may refuse the outputs, given those that an earlier attempt wrote. With `resume`, the journals of
-        another model or other options are an error. The journals are deleted once the block has succeeded.
+        another model or other options are an error. The journals are deleted once the block has succeeded, unless
+        some images failed and others didn't: a later run then has only the failed pieces to do.
         """
         with nullcontext() if rank() else locked(work_path(self.anchor, "lock"), self.output):
             earlier = journal_files(self._prefix, self._identity)
@@ -92,9 +91,28 @@ class Job:
                 yield None
                 return
             rows = (row for entry, _ in pieces for row in entry.read()["rows"])
-            yield rows, [message for _, messages in pieces for message in messages]
-            for path in journal_files(self._prefix):
+            failures = [message for _, messages in pieces for message in messages]
+            before = self._anchor_state()
+            yield rows, failures
+            unfinished = 0 < len(failures) < len(self.images)
+            if unfinished and self._anchor_state() != before:  # The later run may replace this table, which is its own.
+                record = {"inputs": "", "failed": True, "files": self._digests([self.anchor])}
+                Journal(self._prefix, self._identity).add(record)
+            kept = journal_files(self._prefix, self._identity) if unfinished else []
+            for path in set(journal_files(self._prefix)) - set(kept):
                 path.unlink()
+
+    def _anchor_state(self) -> tuple[int, int] | None:
+        """Something that changes whenever the file at `anchor` is written."""
+        return (self.anchor.stat().st_ino, self.anchor.stat().st_mtime_ns) if self.anchor.is_file() else None
+
+    def _name(self, output: Path) -> str:
+        """An output's path from the journals' folder, which stays the same when that folder is renamed."""
+        path, folder = output.resolve(), self._prefix.parent
+        return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+
+    def _digests(self, outputs: list[Path]) -> dict[str, str]:
+        return {self._name(path): digest_of_files([path]) for path in outputs}
 
     def _own_pieces(self, earlier: list[Path]) -> list[tuple[Entry, list[str]]]:
         """Where each piece of this process is recorded, with the messages of its failures."""
@@ -112,7 +130,7 @@ class Job:
                 indices = range(start, min(start + self.piece_size, own.stop))
                 inputs = digest_of([(self.images.name(index), contents(origins[index])) for index in indices])
                 outputs, failed = self.outputs_of(indices), dict[int, str]()
-                entry = finished.get((inputs, digest_of(file_digests(outputs)))) if finished else None
+                entry = finished.get((inputs, digest_of(self._digests(outputs)))) if finished else None
                 if entry is None:
                     entry = self._do_piece(journal, indices, inputs, outputs, failed)
                 pieces.append((entry, list(failed.values())))
@@ -122,15 +140,16 @@ class Job:
     def _do_piece(
         self, journal: Journal, indices: range, inputs: str, outputs: list[Path], failed: dict[int, str]
     ) -> Entry:
-        record: Record = {"inputs": inputs, "failed": True, "files": {str(path.resolve()): None for path in outputs}}
+        record: Record = {"inputs": inputs, "failed": True, "files": dict.fromkeys(map(self._name, outputs))}
         if outputs:  # If the run is killed while it writes these, the next one must know that they are its own.
             journal.add(record)
         rows = self.work(indices, failed)
-        return journal.add(record | {"failed": bool(failed), "files": file_digests(outputs), "rows": rows})
+        return journal.add(record | {"failed": bool(failed), "files": self._digests(outputs), "rows": rows})
 
     def _contents(self, number: int) -> str:
         item = self.images.items[number]
         if isinstance(item, str | os.PathLike):
             return digest_of_files(files_of(item))
         palette = item.getpalette() if hasattr(item, "getpalette") else None
-        return digest_of(palette, {"pixels": np.asarray(item)})
+        pixels = as_array(item)
+        return digest_of(palette, {"pixels": np.asarray(pixels), "missing": np.asarray(np.ma.getmask(pixels))})

@@ -1,16 +1,15 @@
 """The folder that a segmenter writes into: what each output is called, and which of its files are outputs."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from orbitpool.errors import InputError
 from orbitpool.inference.jobs import written_files
-from orbitpool.io.atomic import PathLike, replacing
+from orbitpool.io.atomic import PathLike
 from orbitpool.io.datasets.listing import is_zarr
+from orbitpool.io.datasets.own_outputs import list_outputs, listed_outputs
 from orbitpool.io.datasets.reading import list_images
-from orbitpool.io.digests import digest_of_files
 from orbitpool.io.images.reading import image_stem
 from orbitpool.io.journal import journal_files
 from orbitpool.io.masks.style import MaskStyle
@@ -18,7 +17,6 @@ from orbitpool.io.masks.writing import mask_name
 from orbitpool.io.outputs import work_path
 
 OBJECTS = "objects.csv"
-MANIFEST = ".orbitpool-outputs.json"
 
 
 def output_paths(paths: Sequence[PathLike], folder: Path, style: MaskStyle, *, probabilities: bool) -> list[list[Path]]:
@@ -30,7 +28,7 @@ def output_paths(paths: Sequence[PathLike], folder: Path, style: MaskStyle, *, p
         names = [Path(*(part.strip(":\\") for part in path.parts[shared:])) for path in inputs]  # Drives may differ.
     outputs, sources = [], dict[str, Path]()
     for path, name in zip(inputs, names, strict=True):
-        mask = folder / mask_name(name, style)
+        mask = folder / name.with_name(mask_name(path, style).name)
         outputs.append([mask, mask.with_name(f"{mask.stem}_probabilities.tif")] if probabilities else [mask])
         for output in outputs[-1]:
             if (other := sources.setdefault(str(output).casefold(), path)) != path:
@@ -44,12 +42,7 @@ def _is_folder(given: PathLike) -> bool:
 
 def _earlier_outputs(folder: Path) -> set[Path]:
     """What finished or interrupted runs wrote into the folder, and nobody has changed since."""
-    manifest = folder / MANIFEST
-    listed = json.loads(manifest.read_bytes()) if manifest.exists() else {}
-    finished = {
-        (folder / name).resolve() for name, digest in listed.items() if digest_of_files([folder / name]) == digest
-    }
-    return finished | written_files(journal_files(work_path(folder / OBJECTS, "journal")))
+    return listed_outputs(folder) | written_files(journal_files(work_path(folder / OBJECTS, "journal")))
 
 
 def lies_among(folder: Path, inputs: Sequence[PathLike]) -> bool:
@@ -77,7 +70,4 @@ def images_to_segment(inputs: Sequence[PathLike], folder: Path, file_column: str
 
 def remember_outputs(folder: Path) -> None:
     """List the outputs in a hidden file, so that a later run can tell them from the user's images."""
-    root = folder.resolve()
-    inside = sorted(path for path in _earlier_outputs(folder) if path.is_relative_to(root))
-    with replacing(folder / MANIFEST) as partial:
-        partial.write_text(json.dumps({path.relative_to(root).as_posix(): digest_of_files([path]) for path in inside}))
+    list_outputs(folder, _earlier_outputs(folder))

@@ -65,9 +65,8 @@ def segment_inputs(
     resume: bool,
     force: bool,
     file_column: str | None = None,
-    protected: Sequence[Path] = (),
 ) -> tuple[int, list[str]]:
-    """`segment_to_folder`, which also tells how many images there were, and never replaces a `protected` file."""
+    """`segment_to_folder`, which also tells how many images there were."""
     inputs = list(model.as_images(inputs).items)
     if not all(isinstance(path, str | os.PathLike) for path in inputs):
         raise InputError("Masks are named after their images, so give a list of paths. For arrays, use predict.")
@@ -103,10 +102,7 @@ def segment_inputs(
 
     def check(own: set[Path]) -> None:
         everything = [path for written in outputs for path in written] + [table] * objects
-        replaceable = {path for path in everything if path.resolve() in own} if own else set()
-        check_outputs(
-            everything, chain(protected, inputs_named, input_files(images)), force=force, replaceable=replaceable
-        )
+        check_outputs(everything, chain(model.files, inputs_named, input_files(images)), force=force, replaceable=own)
 
     job = Job(model, images, folder, table, [probabilities, objects], 1, work, lambda indices: outputs[indices[0]])
     with job.running(check, resume=resume) as result:

@@ -34,8 +34,11 @@ def _table(
         good = (index for index in range(len(piece)) if index not in failed)
         return [[piece.name(index), *row(found)] for index, found in zip(good, values, strict=True)]
 
+    def check(own: set[Path]) -> None:
+        check_outputs([output], chain(model.files, input_files(images)), force=force, replaceable=own)
+
     job = Job(model, images, output, output, header[:2], PIECE, work)
-    with job.running(lambda _: check_outputs([output], input_files(images), force=force), resume=resume) as result:
+    with job.running(check, resume=resume) as result:
         if result is None:
             return []
         rows, failures = result

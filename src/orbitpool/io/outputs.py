@@ -4,10 +4,13 @@ import os
 import tempfile
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike, is_stream
+
+LONGEST_KEPT_NAME = 200  # In bytes. Disks allow 255, and the names of temporary files add to it.
 
 
 def _file_id(path: PathLike) -> tuple[int, int] | None:
@@ -37,7 +40,10 @@ def _refuse_inputs(outputs: Sequence[Path], inputs: Iterable[PathLike]) -> None:
 def check_outputs(
     outputs: Sequence[Path], inputs: Iterable[PathLike], *, force: bool, replaceable: Container[Path] = ()
 ) -> None:
-    """Refuse to write over an input, and unless `force` is given, over any file that isn't `replaceable`."""
+    """Refuse to write over an input, and unless `force` is given, over any file that isn't `replaceable`.
+
+    The `replaceable` paths must have their links resolved.
+    """
     _refuse_inputs(outputs, inputs)
     for output in outputs:
         if is_stream(output) or not output.exists():
@@ -46,7 +52,7 @@ def check_outputs(
             raise InputError(
                 f"The output {output} is {'a folder' if output.is_dir() else 'no file'}. Give a file name."
             )
-        if not force and output not in replaceable:
+        if not force and output.resolve() not in replaceable:
             raise InputError(f"{output} exists. Use --force to replace it.")
 
 
@@ -54,8 +60,13 @@ def work_path(output: Path, purpose: str) -> Path:
     """A hidden path beside an output, for the temporary files of the run that writes it."""
     if is_stream(output):
         return Path(tempfile.gettempdir(), f".orbitpool-{os.getpid()}.{purpose}")
-    final = output.resolve()
-    return final.parent / f".{final.name}.{purpose}"
+    final = Path(os.path.realpath(output))
+    if final.is_symlink():
+        raise InputError(f"The output {output} is a link that leads back to itself.")
+    name = (
+        final.name if len(os.fsencode(final.name)) <= LONGEST_KEPT_NAME else sha256(os.fsencode(final.name)).hexdigest()
+    )
+    return final.parent / f".{name}.{purpose}"
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ def write_report(
     """Write one self-contained HTML page on how a model does on labelled images."""
     images, target = model.as_images(X), model.target_
     sources = [images, mask_source(y)] if model.dense else [images]
-    check_outputs([Path(path)], (file for source in sources for file in input_files(source)), force=True)
+    check_outputs([Path(path)], chain(model.files, *map(input_files, sources)), force=True)
     environment = Environment(loader=PackageLoader("orbitpool.report", ""), autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"inline": _inline}
     with model.working():

@@ -87,10 +87,17 @@ class PixelClasses(DenseTarget):
         pairs = (true.astype(np.uint16) * self.outputs + predicted)[true != UNLABELLED]
         return np.bincount(pairs, minlength=self.outputs**2).reshape(self.outputs, self.outputs)
 
+    def _baseline(self, confusion: np.ndarray) -> float:
+        """The best Dice that giving every pixel the same class would score."""
+        constants = np.eye(self.outputs, dtype=confusion.dtype)
+        commonest = np.argsort(-confusion.sum(1))[:2]  # One of the two may be the background.
+        return max(foreground_dice(np.outer(confusion.sum(1), constants[one]), self.background) for one in commonest)
+
     def metrics(self, confusion: np.ndarray) -> Scores:
         dice, accuracy = dice_by_class(confusion), float(confusion.trace() / max(1, confusion.sum()))
         return {
             "dice": foreground_dice(confusion, self.background),
+            "baseline": self._baseline(confusion),
             "background": None if self.background is None else self.style.classes[self.background].tolist(),
             "accuracy": accuracy,
             "pixel_error": 1 - accuracy,
@@ -104,6 +111,7 @@ class PixelClasses(DenseTarget):
         without = "" if self.background is None else f" but the background, {scores['background']}"
         return [
             Headline("Dice", f"{scores['dice']:.4f}", f"mean of all classes{without}"),
+            Headline("Baseline Dice", f"{scores['baseline']:.4f}", "giving every pixel the same class"),
             Headline("Pixel error", f"{scores['pixel_error']:.2%}"),
         ]
 

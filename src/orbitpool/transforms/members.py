@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -67,7 +66,7 @@ class Warp:
         return Warp(-self.angle, 1 / self.scale, shift.real, shift.imag)
 
     def rounded(self) -> Warp:
-        return Warp(*(round(value, DECIMALS) + 0.0 for value in vars(self).values()))
+        return Warp(*(round(float(value), DECIMALS) + 0.0 for value in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -80,14 +79,6 @@ class Custom:
     @property
     def name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
-
-    @property
-    def source(self) -> str:
-        """The function's code, or its name where Python doesn't have the code."""
-        try:
-            return inspect.getsource(self.function)
-        except (OSError, TypeError):
-            return self.name
 
     def inverse(self) -> Custom:
         if self.undo is None:

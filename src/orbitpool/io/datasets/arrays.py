@@ -12,8 +12,8 @@ from numpy.lib import format as npy
 
 from orbitpool.errors import InputError
 from orbitpool.io.datasets.labels import refuse_measurements
+from orbitpool.io.images.picture import DEFLATE_RATIO
 
-MOST_DEFLATION = 1032  # The largest ratio that the deflate format can reach.
 _DAMAGE = (ValueError, EOFError, TypeError, SyntaxError, RuntimeError, OSError, tokenize.TokenError)
 _DAMAGE_IN_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
@@ -28,7 +28,7 @@ def _shape(archive: zipfile.ZipFile, name: str, path: Path) -> tuple[int, ...]:
     if dtype.hasobject:
         raise InputError(f"{path} holds {name} as Python objects, which can run code when loaded. Save plain arrays.")
     # The zip directory's sizes may be as wrong as the header's, so the file's true size bounds them.
-    ratio = 1 if entry.compress_type == zipfile.ZIP_STORED else MOST_DEFLATION
+    ratio = 1 if entry.compress_type == zipfile.ZIP_STORED else DEFLATE_RATIO
     held = min(entry.file_size, ratio * min(entry.compress_size, path.stat().st_size)) - start
     if min(shape, default=0) < 0 or math.prod(shape) * max(dtype.itemsize, 1) > held:
         raise InputError(f"Can't read {path}: it is damaged, for {name} declares {shape} but holds {held} bytes.")

@@ -72,7 +72,19 @@ def _folders_of_part(root: Path, filled: dict[Names, Place], split: str) -> list
     return chosen
 
 
-def read_class_folders(start: Start, split: str, class_level: int | None) -> Labelled:
+def _groups(root: Path, place_of: dict[str, Names], level: int) -> list[str]:
+    """Each image's folder at `level`. An image that lies outside those folders is a group of its own."""
+    if alone := [path for path, place in place_of.items() if len(place) <= level]:
+        named = sorted({place[level] for place in place_of.values() if len(place) > level})
+        warnings.warn(
+            f"In {root}, the folders {examples(named)} are groups, and each image outside them counts as a group of "
+            f"its own ({examples(alone)}). If it belongs to one of them, move it there.",
+            stacklevel=2,
+        )
+    return [place[level] if len(place) > level else path for path, place in place_of.items()]
+
+
+def read_class_folders(start: Start, split: str, class_level: int | None, *, grouped: bool) -> Labelled:
     """The files of one split, with the labels and groups that the names of their folders give."""
     root = start.folder
     listing = Listing("" if root == Path() else root, without=start.without)
@@ -100,12 +112,12 @@ def read_class_folders(start: Start, split: str, class_level: int | None) -> Lab
     place_of = {path: filled[names].names for names in chosen for path in listing.images[names] if path in images}
     labels = {path: classes[place[level]] for path, place in place_of.items()}
     drop_second_links(listing, labels)
-    if (group_level := find_group_level(occupied, level)) is None:
+    if not grouped or (group_level := find_group_level(occupied, level)) is None:
         return Labelled(list(labels), list(labels.values()))
-    parts = {names: place.part or "train" for names, place in filled.items()}
+    parts = {names: place.part or "train" for names, place in filled.items() if len(place.names) > group_level}
     training, test = (
-        [place[group_level] for names, (place, _) in filled.items() if parts[names] == part]
+        {filled[names].names[group_level] for names in parts if parts[names] == part}
         for part in ("train", divisions.wanted_part("test", set(parts.values())))
     )
-    groups = [place_of[path][group_level] for path in labels]
-    return Labelled(list(labels), list(labels.values()), groups, set(training) & set(test))
+    groups = _groups(root, {path: place_of[path] for path in labels}, group_level)
+    return Labelled(list(labels), list(labels.values()), groups, training & test)

@@ -44,7 +44,7 @@ def _named_like_parts(folders: Iterable[Path]) -> dict[Path, str]:
 
 def _plainly_divided(parts: dict[Path, str], folders: list[Path]) -> bool:
     """Whether the folders are clearly a split. One such name among others may be a class, such as railway `train`."""
-    return len(set(parts.values())) > 1 or len(parts) == len(folders) == 1
+    return len(set(parts.values())) > 1 or (len(parts) == len(folders) == 1 and "unlabelled" not in parts.values())
 
 
 def _repeats_classes(folder: Path, siblings: list[Path]) -> bool:

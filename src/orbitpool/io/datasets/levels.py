@@ -102,13 +102,17 @@ def find_class_level(root: Path, places: Collection[Names]) -> int:
 
 
 def find_group_level(places: Collection[Names], class_level: int) -> int | None:
-    """The outermost level of folders that divides the classes by source, if there is one.
+    """The level of the folders that name the images' sources. Some images may lie outside any such folder.
 
-    Any level above the classes can do so, and a level below them can if its folders are named as sources.
+    It is the outermost one that divides the classes: any level above them, or one below that is named as sources are.
+    Failing that, it is one at which each class has a single named source, so that none can be held out fairly.
     """
-    classes = {place[class_level] for place in places}
-    for level in range(min(map(len, places))):
-        divides = len({(place[class_level], place[level]) for place in places}) > len(classes)
-        if divides and (level < class_level or are_sources({place[level] for place in places})):
+    one_for_each_class = None
+    for level in range(max(map(len, places))):
+        pairs = {(place[class_level], place[level]) for place in places if len(place) > level}
+        classes, names = map(set, zip(*pairs, strict=True))
+        if len(pairs) > len(classes) and (level < class_level or are_sources(names)):
             return level
-    return None
+        if level != class_level and len(names) > 1 and _are_named_sources(names) and one_for_each_class is None:
+            one_for_each_class = level
+    return one_for_each_class

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orbitpool.errors import InputError
 from orbitpool.io.atomic import PathLike
+from orbitpool.io.datasets.own_outputs import MANIFEST, listed_outputs
 from orbitpool.io.images.reading import is_image_name
 
 Names = tuple[str, ...]  # A folder in a listing, as the components of its path from the root.
@@ -36,6 +37,7 @@ def dangling(link: PathLike) -> InputError:
 class Listing:
     """Everything under `root`, in sorted order, except the subfolders named in `without`.
 
+    Masks that orbitpool wrote into a subfolder are left out.
     Links are followed, but each folder is listed once, and under its own name if it lies within `root`.
     Paths start with `root` as it was given; an empty one is the working directory.
     """
@@ -50,6 +52,7 @@ class Listing:
         self.loops: list[Names] = []  # Links to one of their own ancestors.
         self.aliases: dict[Names, Names] = {}  # Maps a link to its target, where that folder is listed too.
         self._real_root = Path(root).resolve()
+        self._own_outputs: set[Path] = set()
         self._visited: dict[Path, Names] = {}
         try:
             self._walk(self.root, (), self._real_root, without)
@@ -67,7 +70,11 @@ class Listing:
         self._visited[real] = names
         prefix = os.path.join(folder, "")  # noqa: PTH118
         with os.scandir(folder or ".") as found:
-            entries = {entry.name: entry for entry in found if not is_clutter(entry.name)}
+            entries = {entry.name: entry for entry in found if entry.name == MANIFEST or not is_clutter(entry.name)}
+        if entries.pop(MANIFEST, None) and names:  # Someone who gives the masks' own folder means those masks.
+            self._own_outputs |= listed_outputs(folder)
+        if self._own_outputs:
+            entries = {name: entry for name, entry in entries.items() if real / name not in self._own_outputs}
         images, stores, subfolders = [], [], []
         for name in sorted(entries.keys() - without):
             entry, path = entries[name], prefix + name

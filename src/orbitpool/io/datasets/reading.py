@@ -91,9 +91,7 @@ def _from_folder(
     else:
         ungrouped = is_turned_off(columns["group_column"])
         _refuse_options(path, "a set of class folders", **columns | ({"group_column": None} if ungrouped else {}))
-        found = read_class_folders(start, split, class_level)
-        if ungrouped:
-            return Labelled(found.files, found.labels)
+        found = read_class_folders(start, split, class_level, grouped=not ungrouped)
     if found.groups and start.other_parts:
         shared = set(found.groups) & _groups_of_other_part(path, split, class_level, columns)
         return found._replace(shared_groups=shared | set(found.shared_groups))

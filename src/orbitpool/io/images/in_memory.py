@@ -20,8 +20,11 @@ def _is_from_torch(given: object, module: str, name: str) -> bool:
     return isinstance(given, getattr(sys.modules.get(module), name, ()))
 
 
-def _as_array(given: Any) -> np.ndarray:
-    return given.numpy(force=True) if _is_from_torch(given, "torch", "Tensor") else np.asarray(given)
+def as_array(given: Any) -> np.ndarray:
+    """A tensor or the like as a numpy array. A masked array keeps its mask."""
+    if _is_from_torch(given, "torch", "Tensor"):
+        return (given.float() if given.dtype == sys.modules["torch"].bfloat16 else given).numpy(force=True)
+    return given if isinstance(given, np.ma.MaskedArray) else np.asarray(given)
 
 
 def _without_label(item: Any) -> Any:
@@ -31,7 +34,7 @@ def _without_label(item: Any) -> Any:
         is_image = isinstance(image, str | os.PathLike | Image.Image) or getattr(image, "ndim", 0) >= 2
         # Two rows of one array are not a pair.
         if is_image and (isinstance(item, tuple) or getattr(item[1], "ndim", 0) < 2):
-            return image
+            return _channels_last(image)  # Such pairs are a Dataset's samples, as scikit-learn's splitters list them.
     return item
 
 
@@ -70,7 +73,7 @@ def items_of(given: Any) -> np.ndarray | list[Any]:
         return _dataset_items(given)
     if not hasattr(given, "__array__"):
         return [_without_label(item) for item in given]
-    items = _as_array(given)
+    items = as_array(given)
     one_in_colour = items.ndim == 3 and items.shape[2] <= 4 and min(items.shape[:2]) > MOST_CHANNELS
     if items.dtype.kind not in "OU" and (items.ndim not in (3, 4) or one_in_colour):
         raise InputError(
@@ -82,9 +85,7 @@ def items_of(given: Any) -> np.ndarray | list[Any]:
 
 def _looks_channels_first(first: int, middle: int, last: int) -> bool:
     """Whether a shape is more likely a few planes than a thin strip with many channels."""
-    if middle == last and last > 4:
-        return first < last and first <= MOST_CHANNELS
-    return first <= 4 < min(middle, last)
+    return first <= MOST_CHANNELS and max(first, 4) < min(middle, last)
 
 
 def from_memory(item: Any, number: int, channel_axis: int | str | None) -> Picture:
@@ -92,7 +93,7 @@ def from_memory(item: Any, number: int, channel_axis: int | str | None) -> Pictu
     if isinstance(item, Image.Image):
         return from_pillow(item)
     try:
-        array = _as_array(item)
+        array = as_array(item)
     except (ValueError, TypeError) as error:
         raise InputError(f"Image {number} must be an array, a Pillow image or a path ({error}).") from error
     if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
@@ -106,4 +107,5 @@ def from_memory(item: Any, number: int, channel_axis: int | str | None) -> Pictu
                 "or set channel_axis to 0 if they are first and to -1 if they are last."
             )
         array = np.moveaxis(array, 0, -1)
-    return Picture(np.atleast_3d(array)[None])
+    missing = np.atleast_3d(np.ma.getmaskarray(array))[None] if np.ma.is_masked(array) else None
+    return Picture(np.atleast_3d(np.asarray(array))[None], missing=missing)

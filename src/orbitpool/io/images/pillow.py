@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageSequence
 
+from orbitpool.io.images.geojp2 import geojp2_calibration
 from orbitpool.io.images.picture import Picture, check_size, upright
 from orbitpool.io.images.pillow_checks import check_complete
 
@@ -81,4 +82,6 @@ def read_pillow(path: Path) -> Picture:
             picture = _current_frame(image)
             if image.mode.startswith("I"):  # These formats hold 16 bits at most.
                 picture = replace(picture, pixels=picture.pixels.astype(np.uint16))
+        if image.format == "JPEG2000":
+            picture = replace(picture, calibration=geojp2_calibration(path))
         return _upright(picture, image)

@@ -62,6 +62,7 @@ class Images:
     def part(self, indices: Sequence[int]) -> "Images":
         """Some of the images, under the same names."""
         part = copy.copy(self)
+        part._room = 0  # It shares the cache, and must not spend the same budget again.
         part.places = [self._place(index) for index in indices]
         return part
 

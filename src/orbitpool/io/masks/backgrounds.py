@@ -13,6 +13,7 @@ from orbitpool.io.masks.style import MaskStyle
 EXAMINED_PLANES = 48  # The shapes of regions are judged on at most this many planes.
 # A class with this share is the background: predicting it everywhere would already score a Dice of 0.95.
 NEARLY_ALL = 0.9
+MOST = 0.8  # Just above the 78% that the cells of ISBI 2012 cover.
 
 
 def conventional_background(style: MaskStyle) -> int | None:
@@ -38,6 +39,13 @@ def _is_connected(regions: list[np.ndarray]) -> bool:
     """Whether the regions lie mostly in their largest connected pieces. Cells separated by lines don't."""
     largest = sum(np.bincount(ndimage.label(region)[0].ravel())[1:].max(initial=0) for region in regions)
     return bool(largest > 0.5 * sum(region.sum() for region in regions))
+
+
+def _reaches_the_border(regions: list[np.ndarray]) -> bool:
+    """Whether nearly all of the regions lies in pieces that touch the border, as between a few cracks or vessels."""
+    framed = (ndimage.label(np.pad(region, 1, constant_values=True))[0] for region in regions)
+    reaching = sum((pieces[1:-1, 1:-1] == pieces[0, 0]).sum() for pieces in framed)
+    return bool(reaching > MOST * sum(region.sum() for region in regions))
 
 
 def _is_concave(regions: list[np.ndarray]) -> bool:
@@ -71,6 +79,8 @@ def find_background(planes: list[np.ndarray], style: MaskStyle) -> int | None:
         regions = [plane == outer for plane in evenly_spaced(planes, EXAMINED_PLANES)]
         if _is_connected(regions) and (border[outer] >= NEARLY_ALL or _is_concave(regions)):
             return outer
+        if area[outer] >= MOST and _reaches_the_border(regions):
+            return outer
     return usual if classes == 2 or area.argmax() == usual else None
 
 
@@ -82,4 +92,4 @@ def background_from_counts(counts: list[int], style: MaskStyle) -> int | None:
     share = counts[commonest] / sum(counts)
     if usual is None:
         return commonest if share >= 0.5 else None
-    return commonest if share >= 0.8 else usual  # The cells of ISBI 2012 cover 78%.
+    return commonest if share >= MOST else usual

@@ -20,7 +20,9 @@ def pixel_values(picture: Picture, name: str, *, indices: bool) -> tuple[np.ndar
         unused = not pixels[..., -1].any() and (pixels != pixels[0, 0, 0]).any()
         clear, black = pixels[..., -1] == 0, (pixels[..., -1] > 127) & ~pixels[..., :-1].any(-1)
         if black.any() and clear.mean() > 0.5:
-            raise InputError(f"The mask {name} has black on a transparent ground, and both mean 0. Use another colour.")
+            raise InputError(
+                f"The mask {name} has black on a transparent background, and both mean 0. Use another colour."
+            )
         pixels = pixels[..., :-1] * (unused | (pixels[..., -1:] > 0))
     elif pixels.shape[-1] == 4 and (pixels[..., 3] == 255).all():
         pixels = pixels[..., :3]

@@ -10,6 +10,7 @@ import tifffile
 from PIL import Image
 
 from orbitpool.io.atomic import replacing
+from orbitpool.io.images.geojp2 import embedded_geotiff
 from orbitpool.io.images.picture import Picture
 from orbitpool.io.images.reading import TIFF, image_stem, is_fits
 from orbitpool.io.masks.style import MaskStyle
@@ -25,7 +26,9 @@ def mask_name(image: Path, style: MaskStyle) -> Path:
     if suffix in (".tif", ".tiff", ".zarr"):
         return image
     may_be_stack = suffix in TIFF or suffix in (".gif", ".ome") or is_fits(image)
-    return image.with_name(image_stem(image) + (".png" if fits_png(style) and not may_be_stack else ".tif"))
+    georeferenced = suffix in (".jp2", ".jpx", ".jpf") and image.is_file() and embedded_geotiff(image) is not None
+    needs_tiff = may_be_stack or georeferenced or not fits_png(style)
+    return image.with_name(image_stem(image) + (".tif" if needs_tiff else ".png"))
 
 
 def stored(values: np.ndarray) -> np.ndarray:

@@ -61,7 +61,7 @@ class FileFinder:
 
     def find(self, row: int, cell: str, *, must_exist: bool) -> str:
         if not cell:
-            raise InputError(f"{self.table.where(row)}: the file is empty. Fill it in or delete the row.")
+            raise InputError(f"{self.table.where(row)}: the file name is empty. Fill it in or delete the row.")
         name = cell.replace("\\", "/")
         matches = self._matches(name)
         if len(matches) == 1:

@@ -65,12 +65,14 @@ def _recognised(table: Table, taken: set[int | None], labels: list[str]) -> int 
             return index
     if individuals:
         raise table.undecided(individuals, "groups to keep together", "--group-column")
+    batches = {}
     for word in _BATCHES:
         for index in (index for index, name in names.items() if re.fullmatch(word + _SUFFIX, name)):
             values = _identities(table, index)
-            if all(values) and len(set(values)) < len(values) and not _determines(labels, values):
-                return index
-    return None
+            if 1 < len(set(values) - {""}) < sum(map(bool, values)):
+                batches[index] = values
+    # With a single plate for each class, the plates are still the groups: nothing can then be held out fairly.
+    return min(batches, key=lambda index: _determines(labels, batches[index]), default=None)
 
 
 def group_column_of(table: Table, name: str | None, taken: set[int | None], labels: list[str]) -> int | None:
