@@ -112,8 +112,8 @@ def test_unusable_files_are_refused_under_a_cap_on_memory_and_time(files, tmp_pa
     (tmp_path / "empty").touch()
     torch.save({"a": 1}, tmp_path / "pickle")
     save_file({"a": np.zeros(1)}, tmp_path / "foreign")
-    save_file({}, tmp_path / "future", {"orbitpool": '{"format": 3}'})
-    save_file({}, tmp_path / "wordy", {"orbitpool": "x" * (2**24 + 1)})
+    save_file({"a": np.zeros(1)}, tmp_path / "future", {"orbitpool": '{"format": 3}'})
+    save_file({"a": np.zeros(1)}, tmp_path / "wordy", {"orbitpool": "x" * (2**24 + 1)})
     reasons = dict.fromkeys(["cut", "empty", "pickle"], "cut short or damaged")
     reasons |= {"foreign": "not an orbitpool model", "future": "newer", "wordy": "the limit", "missing": "no such file"}
     messages = python("-c", CAPPED, *reasons, cwd=tmp_path).stdout.splitlines()
