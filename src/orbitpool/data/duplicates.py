@@ -15,7 +15,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from orbitpool.data.ring_spectra import aligned_distances, crop_side, ring_spectra, thumbnails
+from orbitpool.data.ring_spectra import HARMONICS, RINGS, aligned_distances, crop_side, ring_spectra, thumbnails
 
 NEIGHBOURS = 40  # How many nearest neighbours of each image are examined.
 # The largest distance between copies: a correlation of 0.75. Unrelated images are up to 1.4 apart.
@@ -26,6 +26,7 @@ GAP_RATIO, CANDIDATE_GAP_RATIO = 1.5, 1.2
 ROUNDING_DISTANCE = 0.01  # Distances under this count as equal: rounding the pixels to 8 bits can cause them.
 MAX_CLASS_SHARE = 1 / 3  # If a larger share of a class looks alike, that is the class's appearance and not copying.
 MAX_IN_SMALL_CLASS = 4  # In a small class this many images may be copies, as long as they are at most half of it.
+BATCH_SIZE = 128  # The spectra of this many images are computed at once.
 MIN_CROP_SIDE = 16  # A smaller piece of an image is too little to recognise it by.
 LEAF_SIZE, TREES = 1024, 4  # The neighbour search's most images in a leaf, and its number of random projection trees.
 
@@ -120,29 +121,38 @@ class DuplicateFinder:
 
     def __init__(self) -> None:
         self.fingerprints: list[int] = []
+        self._numbers: dict[int, int] = {}  # The number of each distinct image, by its fingerprint.
         self._sizes: list[tuple[int, ...]] = []
-        self._spectra: list[np.ndarray] = []
+        self._spectra = bytearray()  # One growing buffer: thousands of small arrays would fragment the heap.
         self._waiting: list[np.ndarray] = []
 
     def add(self, image: np.ndarray) -> None:
-        self.fingerprints.append(fingerprint(image))
-        self._sizes.append(image.shape[:2])
-        if len(self._waiting) == LEAF_SIZE:
-            self._spectra.append(ring_spectra(np.array(self._waiting)))
+        self.fingerprints.append(key := fingerprint(image))
+        if key not in self._numbers:
+            self._numbers[key] = len(self._numbers)
+            self._sizes.append(image.shape[:2])
+            self._waiting.append(thumbnails(image))
+            if len(self._waiting) == BATCH_SIZE:
+                self._transform_waiting()
+
+    def _transform_waiting(self) -> None:
+        if self._waiting:
+            self._spectra += ring_spectra(np.array(self._waiting)).tobytes()
             self._waiting.clear()
-        self._waiting.append(thumbnails(image))
 
     def originals(self, labels: np.ndarray) -> np.ndarray:
         """A group number for each image, which it shares with its copies. `labels` are the images' class numbers."""
-        _, first, exact = np.unique(self.fingerprints, return_index=True, return_inverse=True)
+        exact = np.array([self._numbers[key] for key in self.fingerprints])
+        first = np.unique(exact, return_index=True)[1]
         if len(first) < 3:
             return exact
-        spectra = np.concatenate([*self._spectra, ring_spectra(np.array(self._waiting))])[first]
+        self._transform_waiting()
+        spectra = np.frombuffer(self._spectra, np.float16).reshape(len(first), -1, RINGS, HARMONICS, 2)
         class_sizes = np.bincount(labels[first])[labels[first]]
         most = np.maximum(MAX_CLASS_SHARE * class_sizes, np.minimum(class_sizes / 2, MAX_IN_SMALL_CLASS))
         pairs = [
             torch.from_numpy(rows)[pair]
-            for rows, view in _comparable_views(spectra, np.array(self._sizes)[first])
+            for rows, view in _comparable_views(spectra, np.array(self._sizes))
             for pair in _copies(view, torch.from_numpy(most[rows]).floor())
         ]
         links = torch.cat(pairs, dim=1).numpy()
