@@ -12,7 +12,7 @@ import numpy as np
 
 from orbitpool.errors import InputError
 from orbitpool.estimators.base import Estimator
-from orbitpool.io.digests import digest_of, digest_of_files
+from orbitpool.io.digests import digest_of, digest_of_files, unchanged_files
 from orbitpool.io.images.in_memory import as_array
 from orbitpool.io.images.reading import files_of
 from orbitpool.io.images.sources import Images
@@ -29,13 +29,12 @@ def input_files(images: Images) -> Iterator[Path]:
     return (file for index in range(len(images)) for file in images.files(index))
 
 
-def written_files(journals: Sequence[Path]) -> set[Path]:
-    """The outputs that these journals' runs wrote, or had begun to write, and that nobody has changed since."""
-    found = set()
+def written_files(journals: Sequence[Path]) -> dict[Path, str]:
+    """The digests of what these journals' runs wrote, or had begun to write, and that nobody has changed since."""
+    found: dict[Path, str] = {}
     for journal in journals:
         latest = {name: digest for _, record in records(journal) for name, digest in record["files"].items()}
-        paths = {(journal.parent / name).resolve(): digest for name, digest in latest.items()}
-        found |= {path for path, digest in paths.items() if digest in (None, digest_of_files([path]))}
+        found |= unchanged_files(journal.parent, latest)
     return found
 
 
@@ -84,7 +83,7 @@ class Job:
                         f"The interrupted run on {self.output} had another model or other options. "
                         "Repeat its command, or start again without --resume."
                     )
-                check(written_files(earlier))
+                check(set(written_files(earlier)))
             wait_for_all()
             pieces = gathered(self._own_pieces(earlier))
             if rank():

@@ -40,8 +40,8 @@ def _is_folder(given: PathLike) -> bool:
     return Path(given).is_dir() and not is_zarr(given)
 
 
-def _earlier_outputs(folder: Path) -> set[Path]:
-    """What finished or interrupted runs wrote into the folder, and nobody has changed since."""
+def _earlier_outputs(folder: Path) -> dict[Path, str]:
+    """The digests of what finished or interrupted runs wrote into the folder, and nobody has changed since."""
     return listed_outputs(folder) | written_files(journal_files(work_path(folder / OBJECTS, "journal")))
 
 
@@ -63,7 +63,9 @@ def images_to_segment(inputs: Sequence[PathLike], folder: Path, file_column: str
             f"Masks are named after their images, so a segmenter takes files, not the arrays of {named[0]}."
         )
     outputs = (
-        _earlier_outputs(folder) - {Path(name).resolve() for name in named} if lies_among(folder, inputs) else set()
+        _earlier_outputs(folder).keys() - {Path(name).resolve() for name in named}
+        if lies_among(folder, inputs)
+        else set()
     )
     return [path for path in images if not (outputs and Path(path).resolve() in outputs)] + list(missing)
 

@@ -41,3 +41,12 @@ def digest_of_files(paths: Iterable[PathLike]) -> str:
             digest.update(b"unreadable")
         digest.update(b"\0")
     return digest.hexdigest()
+
+
+def unchanged_files(folder: PathLike, recorded: Mapping[str, str | None]) -> dict[Path, str]:
+    """The files that still have their recorded digests, by resolved path. A record of None matches any contents.
+
+    The names in `recorded` are paths from `folder`.
+    """
+    present = {name: digest_of_files([Path(folder, name)]) for name in recorded}
+    return {Path(folder, name).resolve(): now for name, now in present.items() if recorded[name] in (None, now)}

@@ -72,7 +72,7 @@ class Listing:
         with os.scandir(folder or ".") as found:
             entries = {entry.name: entry for entry in found if entry.name == MANIFEST or not is_clutter(entry.name)}
         if entries.pop(MANIFEST, None) and names:  # Someone who gives the masks' own folder means those masks.
-            self._own_outputs |= listed_outputs(folder)
+            self._own_outputs |= listed_outputs(folder).keys()
         if self._own_outputs:
             entries = {name: entry for name, entry in entries.items() if real / name not in self._own_outputs}
         images, stores, subfolders = [], [], []
