@@ -15,7 +15,7 @@ import orbitpool as op
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the loopback settings are Linux's")
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 ONE_STEP = """
-import sys, torch, orbitpool as op
+import pathlib, sys, torch, orbitpool as op
 from orbitpool.io.masks.style import MaskStyle
 from orbitpool.runtime.processes import process_group, rank
 from orbitpool.runtime.run import Run
@@ -34,6 +34,8 @@ with process_group("cpu"):
     train(network, stages, [torch.optim.SGD(network.parameters(), 1)], Run(0, torch.device("cpu")))
     if not rank():
         torch.save([after.detach() - start for after, start in zip(network.parameters(), before)], sys.argv[1])
+threads = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+assert not any("gloo" in name for name in threads), "A thread that is left can abort the interpreter as it exits."
 """
 
 

@@ -1,5 +1,6 @@
 """Several processes on one job, as torchrun starts them. With one process, none of this needs `torch.distributed`."""
 
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,6 +92,9 @@ def process_group(device: str) -> Iterator[str]:
     own, backend = device_and_backend(pick_device(device), *local)
     if own.type == "cuda":
         torch.cuda.set_device(own)
+    # Optimisers import this module of torch's, whose default arguments keep the group that exists at that moment. Its
+    # threads would then outlive `destroy_process_group`, and could abort the interpreter as it exits.
+    importlib.import_module("torch.distributed.nn.functional")
     dist.init_process_group(backend, timeout=TIMEOUT)
     try:
         yield str(own)
