@@ -7,12 +7,12 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from classification_peers import VIEWS, FineTuned, Probe, Scattering, Steerable
+from classification_peers import VIEWS, AveragedProbe, Ensemble, FineTuned, Probe, Scattering, Steerable
 from timing import timed
 
 import orbitpool as op
 
-PEERS = {"resnet18": FineTuned, "dinov2": Probe, "e2cnn": Steerable, "kymatio": Scattering}
+PEERS = {"resnet18": FineTuned, "dinov2": Probe, "dinov2-8": AveragedProbe, "e2cnn": Steerable, "kymatio": Scattering}
 OURS = {
     "quick": {"effort": "quick"},
     "standard": {},
@@ -35,7 +35,9 @@ def unpooled(backbone, spec, trunk, transforms, fill):
     return op.nn.TIPool(trunk, op.rotations(1), fill=fill)
 
 
-def fit(method, training, device, seed):
+def fit(method, training, device, seed, allowed):
+    if method == "ensemble":
+        return Ensemble(device, seed).fit(*training, allowed)
     if method in PEERS:
         return PEERS[method](device, seed).fit(*training)
     model = op.TIPoolClassifier(device=device, random_state=seed, **OURS[method])
@@ -52,6 +54,9 @@ def scores(model, images, labels, turned):
         result = {"calibration": model.measure(images, labels, activations=found)["calibration_error"]}
     else:
         (answers, seconds), result = timed(model.predict, images), {}
+    if isinstance(model, Ensemble):
+        errors = [np.mean(found != labels) for found in model.answers_of_members]
+        result |= {"members": len(errors), "error of a member": np.mean(errors)}
     if turned:
         rows = np.linspace(0, len(images) - 1, turned).astype(int)
         views = [
@@ -61,10 +66,15 @@ def scores(model, images, labels, turned):
     return {"error": np.mean(answers != labels), "images/s": len(images) / seconds} | result
 
 
-def run(folder, method, seed=0, device="cpu", per_class=None, test_per_class=None, turned=0):
-    """Rows of results. The fine-tuned ResNet gives a second, averaged over eight views."""
+def run(folder, method, seed=0, device="cpu", per_class=None, test_per_class=None, turned=0, keep=None, allowed=0):
+    """Rows of results. The fine-tuned ResNet gives a second, averaged over eight views.
+
+    `allowed` is the ensemble's training time in seconds.
+    """
     training, test = read(folder, "train", per_class, seed), read(folder, "test", test_per_class)
-    model, seconds = timed(fit, method, training, device, seed)
+    model, seconds = timed(fit, method, training, device, seed, allowed)
+    if keep and method in OURS:
+        model.save(keep / f"{Path(folder).name}-{method}-{per_class or 'all'}-{seed}.safetensors")
     models = {method: model}
     if method == "resnet18":
         models["resnet18, 8 views"] = copy.copy(model)
@@ -79,15 +89,25 @@ def run(folder, method, seed=0, device="cpu", per_class=None, test_per_class=Non
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", help="folders with train/ and test/")
-    parser.add_argument("--methods", nargs="+", default=[*PEERS, "quick", "standard"], choices=[*PEERS, *OURS])
+    parser.add_argument(
+        "--methods",
+        nargs="+",
+        default=[*PEERS, "quick", "standard", "ensemble"],
+        choices=[*PEERS, *OURS, "ensemble"],
+        help="the ensemble gets the training time of the method before it",
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--per-class", type=int, help="train on this many images of each class")
     parser.add_argument("--test-per-class", type=int, help="score this many images of each class")
     parser.add_argument("--turned", type=int, default=100, help="images to try under all eight turns and flips")
+    parser.add_argument("--keep", type=Path, help="a folder for orbitpool's models")
     options = vars(parser.parse_args())
     sets, methods, seeds = (options.pop(name) for name in ("sets", "methods", "seeds"))
     for folder in sets:
-        for method in methods:
-            for row in (row for seed in seeds for row in run(folder, method, seed, **options)):
-                print(json.dumps(row), flush=True)
+        for seed in seeds:
+            seconds = 0
+            for method in methods:
+                for row in run(folder, method, seed, allowed=seconds, **options):
+                    print(json.dumps(row), flush=True)
+                seconds = row["seconds"]

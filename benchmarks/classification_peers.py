@@ -1,5 +1,7 @@
 """What users would pick instead of the classifier. Each has `fit` and `predict`, on lists of 8-bit arrays."""
 
+import time
+
 import numpy as np
 import timm
 import torch
@@ -92,6 +94,22 @@ class FineTuned(Peer):
         return self.classes[self.outputs(images).argmax(1)]
 
 
+class Ensemble(Peer):
+    """As many fine-tuned ResNets as fit in `seconds` of training, to the nearest, each averaged over 8 views."""
+
+    def fit(self, images, labels, seconds):
+        self.members, start = [], time.perf_counter()
+        while not self.members or (time.perf_counter() - start) * (1 + 0.5 / len(self.members)) < seconds:
+            self.members.append(FineTuned(self.device, 100 * self.seed + len(self.members)).fit(images, labels))
+            self.members[-1].views = 8
+        return self
+
+    def predict(self, images):
+        found = [member.outputs(images).softmax(1) for member in self.members]
+        self.answers_of_members = [self.members[0].classes[each.argmax(1)] for each in found]
+        return self.members[0].classes[sum(found).argmax(1)]
+
+
 class Steerable(FineTuned):
     """An e2cnn network from scratch, equivariant to eight rotations, at 65 pixels so that its strides are symmetric."""
 
@@ -143,6 +161,12 @@ class Probe(Peer):
 
     def predict(self, images):
         return self.head.predict(self.outputs(images))
+
+
+class AveragedProbe(Probe):
+    """The same on features that are averaged over 8 views."""
+
+    views = 8
 
 
 class Scattering(Probe):

@@ -47,8 +47,8 @@ def evidence(model: ImagePredictor, image: Tensor) -> tuple[int, np.ndarray]:
     )
     plain = border(image).median(-1).values if model.fitted_.framing.fill == "background" else image.mean((1, 2))
     faded = image.lerp(plain[:, None, None], (1.5 * spots[:, None]).clamp(max=1))
-    with model.predicting() as device:
-        logits = model.network_(torch.cat([image[None], faded]).to(device)).cpu()
+    with model.predicting() as device:  # A cascade's early exits would add the differences between its stages.
+        logits = model.network_.head(model.network_.features(torch.cat([image[None], faded]).to(device))).cpu()
     best = int(logits[0].argmax())
     odds = logits[:, best] - logits.index_fill(1, torch.tensor(best), -torch.inf).logsumexp(1)
     return best, (odds[0] - odds[1:]).view(GRID, GRID).numpy()

@@ -13,6 +13,7 @@ from orbitpool.data.preprocessing import Framing
 from orbitpool.data.statistics import DatasetStatistics
 from orbitpool.errors import InputError
 from orbitpool.nn import TIPool
+from orbitpool.nn.cascade import Cascade, EarlyStage
 from orbitpool.nn.trunks.pretrained import Regions
 from orbitpool.runtime.run import Run
 from orbitpool.training.effort import Effort
@@ -38,6 +39,8 @@ class BackboneRecord(BaseModel):
     """What a backbone keeps in the model file in order to build its network again."""
 
     trunks: list[SerializeAsAny[TrunkSpec]] = Field(default=[], max_length=8)
+    stages: list[EarlyStage] | None = Field(default=None, max_length=16)
+    """The early stages, if the network is a cascade."""
     details: dict[str, Any] = Field(default={}, repr=False)
     """Anything else, in types that JSON can hold."""
 
@@ -102,7 +105,9 @@ class TrunkBackbone(Backbone):
         plan = self.plan(data.statistics, options)
         specs = [schedule.trunk for schedule in plan.schedules]
         pools = self._pools(specs, plan.framing, options.transforms, download=True)
-        return train_trunks(data, options.transforms, pools, plan, run), BackboneRecord(trunks=specs)
+        trained = train_trunks(data, options.transforms, pools, plan, run)
+        stages = trained.network.stages if isinstance(trained.network, Cascade) else None
+        return trained, BackboneRecord(trunks=specs, stages=stages)
 
     def rebuild(self, record: BackboneRecord, framing: Framing, transforms: TransformSet) -> Sequence[nn.Module]:
         return self._pools(record.trunks, framing, transforms, download=False)

@@ -10,6 +10,7 @@ from orbitpool.backbones.fine_tuning import fine_tuning_jitter, fine_tuning_step
 from orbitpool.backbones.registry import register_backbone
 from orbitpool.data.statistics import DatasetStatistics
 from orbitpool.nn.trunks.pretrained import PretrainedTrunk, Regions
+from orbitpool.nn.trunks.quantised import QuantisedTrunk
 from orbitpool.nn.trunks.timm_models import is_timm_name
 from orbitpool.training.image.plan import TrainingPlan, TrunkSchedule, TrunkSpec
 
@@ -20,6 +21,8 @@ class PretrainedSpec(TrunkSpec, frozen=True):
     zoom: float = Field(default=1, ge=1, le=4)
     stages: int | None = None
     regions: Regions = "rings"
+    quantised: bool = False
+    """Whether it is a `QuantisedTrunk`, which only the default models can be."""
 
 
 @register_backbone
@@ -55,4 +58,5 @@ class TimmBackbone(TrunkBackbone):
 
     def build(self, spec: TrunkSpec, channels: int, *, download: bool) -> nn.Module:
         settings = PretrainedSpec(**spec.model_dump()).model_dump(include=set(PretrainedSpec.model_fields))
-        return PretrainedTrunk(channels=channels, download=download, **settings)
+        kind = QuantisedTrunk if settings.pop("quantised") else PretrainedTrunk
+        return kind(channels=channels, download=download, **settings)

@@ -45,12 +45,14 @@ class Framing(Scaling, frozen=True):
     fill: Fill
     oblong: tuple[Side, Side] | None = None
     """The (height, width) of a rectangular frame to use in place of the square."""
+    exact: bool = False
+    """Whether a turned image must give exactly the turned frame, as a network that picks a pose needs."""
 
     def __call__(self, images: Tensor) -> Tensor:
         """(batch, channel, height, width) → (batch, channel, size, size)."""
         height, width = self.oblong or (self.span, self.span)
         scale = min(height / images.shape[-2], width / images.shape[-1])
-        return rescale(super().__call__(images), self.oblong or self.size, scale, self.fill)
+        return rescale(super().__call__(images), self.oblong or self.size, scale, self.fill, exact=self.exact)
 
 
 def raw_batches(

@@ -14,9 +14,12 @@ from orbitpool.estimators.base import Estimator
 from orbitpool.estimators.fitted import FittedFraming
 from orbitpool.io.images.pixels import PixelFormat
 from orbitpool.io.images.sources import ImageInput, one_ahead
+from orbitpool.nn.cascade import Cascade
+from orbitpool.runtime.heap import reusing_memory
 from orbitpool.runtime.progress import progress
 
 FRAMED_VALUES, RAW_VALUES = 2**18, 2**23  # A batch ends when it has this many values after, or before, framing.
+CASCADE_VALUES = 2**21  # A cascade's late stages get few of a batch's images, and need enough for every thread.
 BatchFunction = Callable[[Tensor], Tensor]
 
 
@@ -32,10 +35,11 @@ class FramedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         """Batches of raw images, each in parts of one size."""
         batch: list[Tensor] = []
         framed = raw = 0
+        enough = CASCADE_VALUES if isinstance(self.network_, Cascade) else FRAMED_VALUES
         for part in parts:
             batch.append(part)
             framed, raw = framed + part.shape[:2].numel() * self.fitted_.framing.size**2, raw + part.numel()
-            if framed >= FRAMED_VALUES or raw >= RAW_VALUES:
+            if framed >= enough or raw >= RAW_VALUES:
                 yield batch
                 batch, framed, raw = [], 0, 0
         if batch:
@@ -50,7 +54,12 @@ class FramedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         if len(images) > 32 and not isinstance(images.items, np.ndarray):
             # That thread must not compute with torch: once OpenMP has a second team, every layer waits longer.
             batches = one_ahead(batches)
-        with self.working(), self.predicting() as device, progress("Predicting", len(images)) as advance:
+        with (
+            self.working(),
+            self.predicting() as device,
+            progress("Predicting", len(images)) as advance,
+            reusing_memory(),
+        ):
             for parts in batches:
                 batch = torch.cat([self.fitted_.framing(part) for part in parts])
                 results.append(function(batch.to(device)).cpu().numpy())

@@ -112,10 +112,15 @@ class ImagePredictor(FramedEstimator, Predictor):
         """(image, output), such as each class's probability. `failed` is as for `features`."""
         return self._apply(self._batch_activations, X, failed)
 
-    def activations_of_features(self, features: np.ndarray) -> np.ndarray:
-        """The same from the result of `features`, without another pass through the trunks."""
-        with self.predicting() as device:
-            return self._activate(self.network_.head(torch.from_numpy(features).to(device))).numpy()
+    def activations_and_rough_features(self, X: ImageInput) -> tuple[np.ndarray, np.ndarray]:
+        """The activations, and invariant features for finding similar images, at little more cost than the former."""
+
+        def both(framed: Tensor) -> Tensor:
+            outputs, features = self.network_.outputs_and_rough_features(framed)
+            return torch.cat([outputs, features], dim=1)
+
+        outputs, features = np.split(self._apply(both, X, None), [self.target_.outputs], axis=1)
+        return self._activate(torch.from_numpy(outputs)).numpy(), features
 
     def conformed_activations(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         images = Images(list(arrays), channel_axis=-1)

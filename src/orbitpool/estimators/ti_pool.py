@@ -15,6 +15,7 @@ from orbitpool.estimators.image_predictor import ImagePredictor
 from orbitpool.estimators.settings import default_transforms
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.images.sources import ImageInput, Projection
+from orbitpool.nn.cascade import Cascade
 from orbitpool.nn.trunks.pretrained import Regions
 from orbitpool.runtime.checkpoints import Checkpoints
 from orbitpool.training.effort import Effort
@@ -67,9 +68,11 @@ class TIPoolEstimator(ImagePredictor):
         self.verbose = verbose
 
     def _build_network(self) -> nn.Module:
-        return self._with_head(
-            find_backbone(self.backbone).rebuild(self.fitted_, self.fitted_.framing, self._stored_transforms())
-        )
+        fitted = self.fitted_
+        pools = find_backbone(self.backbone).rebuild(fitted, fitted.framing, self._stored_transforms())
+        if fitted.stages is None:
+            return self._with_head(pools)
+        return Cascade(pools, fitted.features, fitted.target.outputs, fitted.stages, fitted.target.lead)
 
     def fit(
         self,

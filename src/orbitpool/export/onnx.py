@@ -16,7 +16,9 @@ from orbitpool.errors import InputError
 from orbitpool.estimators.predictor import Predictor
 from orbitpool.io.atomic import PathLike, replacing
 from orbitpool.io.outputs import check_outputs
+from orbitpool.nn.cascade import Cascade
 from orbitpool.nn.patches.pool import has_patches
+from orbitpool.nn.trunks.quantised import QuantisedTrunk
 from orbitpool.runtime.progress import progress
 from orbitpool.runtime.torch_state import torch_defaults
 from orbitpool.transforms import TransformSet
@@ -26,11 +28,14 @@ OPSET = 18
 
 
 class _EndToEnd(nn.Module):
-    """The model as one module, from raw pixels to activations."""
+    """The model as one module, from raw pixels to activations, in float32 throughout."""
 
     def __init__(self, model: Predictor) -> None:
         super().__init__()
         self.network = copy.deepcopy(model.network_).cpu()
+        for trunk in self.network.modules():
+            if isinstance(trunk, QuantisedTrunk):
+                trunk.use_integers = False
         self.preprocess, self.activation = model.preprocessing_, model.target_.activation
 
     def forward(self, images: Tensor) -> Tensor:
@@ -85,10 +90,11 @@ def to_onnx(model: Predictor) -> tuple[bytes, float]:
             )
     free, axis = model.export_size_ is None, torch.export.Dim.DYNAMIC
     size = model.export_size_ or (75, 117)
+    module = _EndToEnd(model).eval()
     with progress("Exporting", 1), _quietly():
         try:
             program = torch.onnx.export(
-                _EndToEnd(model).eval(),
+                module,
                 (torch.from_numpy(example_images(model, 2, *size)),),
                 input_names=["images"],
                 output_names=[model.target_.activation_name],
@@ -117,7 +123,12 @@ def to_onnx(model: Predictor) -> tuple[bytes, float]:
     session, difference = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"]), 0.0
     for shape in [(1, 64, 64), (3, 131, 10)] if free else [(1, *size), (3, *size)]:
         images = example_images(model, *shape)
-        (found,), expected = session.run(None, {"images": images}), expected_output(model, images)
+        (found,) = session.run(None, {"images": images})
+        if isinstance(module.network, Cascade):  # Its own rounding to 8 bits would hide a fault in the file.
+            with torch.no_grad():
+                expected = module(torch.from_numpy(images)).numpy()
+        else:
+            expected = expected_output(model, images)
         difference = np.maximum(difference, (np.abs(found - expected) / np.abs(expected).clip(min=1)).max())
     if not difference <= TOLERANCE:
         raise InputError(f"The export was not kept: onnxruntime's output differs from the model's by {difference:.1e}.")

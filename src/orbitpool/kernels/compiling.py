@@ -14,7 +14,7 @@ from numba.core.caching import FunctionCache
 @cache
 def _sources_digest() -> str:
     return hashlib.sha256(
-        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     ).hexdigest()
 
 

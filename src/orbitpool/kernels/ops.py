@@ -82,3 +82,51 @@ def _register_gradient(forward: Any, backward: Any) -> None:
 
 _register_gradient(conv_pool, _conv_pool_backward)
 _register_gradient(linear_max, _linear_max_backward)
+
+
+def _register_plain_gradient(forward: Any, backward: Any) -> None:
+    """For an operator whose backward pass takes the gradient and the first two inputs."""
+    forward.register_autograd(
+        lambda ctx, grad: tuple(backward(grad, *ctx.saved_tensors)),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:2]),
+    )
+
+
+@custom_op("orbitpool::depthwise", mutates_args=(), device_types="cpu")
+def depthwise(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A 7 × 7 convolution of each channel alone, for float32 (batch, height, width, channel). It keeps the size."""
+    from orbitpool.kernels.depthwise import forward
+
+    return forward(x, weight, bias)
+
+
+@custom_op("orbitpool::depthwise_backward", mutates_args=(), device_types="cpu")
+def _depthwise_backward(grad: Tensor, x: Tensor, weight: Tensor) -> list[Tensor]:
+    from orbitpool.kernels.depthwise import backward
+
+    return backward(grad, x, weight)
+
+
+depthwise.register_fake(lambda x, weight, bias: x.new_empty(x.shape))
+_depthwise_backward.register_fake(lambda grad, x, weight: _gradient_shapes(grad, x, weight, grad, True))
+_register_plain_gradient(depthwise, _depthwise_backward)
+
+
+@custom_op("orbitpool::biased_gelu", mutates_args=(), device_types="cpu")
+def biased_gelu(x: Tensor, bias: Tensor) -> Tensor:
+    """gelu(x + bias), for (row, channel) with a multiple of 16 channels and a float32 bias."""
+    from orbitpool.kernels.gelu import apply
+
+    return apply(x, bias, x.new_empty(0))
+
+
+@custom_op("orbitpool::biased_gelu_backward", mutates_args=(), device_types="cpu")
+def _biased_gelu_backward(grad: Tensor, x: Tensor, bias: Tensor) -> list[Tensor]:
+    from orbitpool.kernels.gelu import apply
+
+    return [result := apply(x, bias, grad), result.sum(0).float()]
+
+
+biased_gelu.register_fake(lambda x, bias: x.new_empty(x.shape))
+_biased_gelu_backward.register_fake(lambda grad, x, bias: [x.new_empty(x.shape), bias.new_empty(bias.shape)])
+_register_plain_gradient(biased_gelu, _biased_gelu_backward)

@@ -15,6 +15,9 @@ LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 # Every 64-bit Arm processor has 32 vector registers. LLVM lists no features at all on macOS.
 REGISTERS = 32 if "+avx512f" in _FEATURES or platform.machine().lower() in ("arm64", "aarch64") else 16
 BFLOAT16_DOT = "+avx512bf16" in _FEATURES
+# Whether one instruction multiplies four pairs of bytes in each lane (VNNI), and whether one does two 16-bit pairs.
+BYTE_DOT = ("+avx512vnni" if LANES == 16 else "+avxvnni") in _FEATURES
+WORD_DOT = ("+avx512bw" if LANES == 16 else "+avx2") in _FEATURES
 
 
 def allocate(*shape: int, dtype: torch.dtype = torch.float32, zero: bool = False) -> Tensor:

@@ -2,7 +2,7 @@
 
 LLVM won't keep an array in registers across a loop, which is what a fast inner product needs. A tile is
 `rows` × `width` numbers, both fixed at compile time, held as one LLVM vector for each register.
-Arrays are flat; uint16 arrays hold bfloat16, and uint8 arrays whole numbers. Nothing here checks bounds.
+Arrays are flat; uint16 arrays hold bfloat16, and uint8 and int16 arrays whole numbers. Nothing here checks bounds.
 """
 
 from collections.abc import Iterator, Sequence
@@ -124,9 +124,9 @@ def store(typing: Any, tile: Any, array: Any, offset: Any, stride: Any) -> Any:
         for vector, (pointer, lanes) in zip(tile.unpack(builder, args[0]), targets, strict=True):
             if array.dtype == types.uint16:
                 vector = _to_bfloat16(builder, vector, lanes)
-            elif array.dtype == types.uint8:
+            elif array.dtype in (types.uint8, types.int16):
                 whole = builder.fptosi(vector, ir.VectorType(INT, lanes))
-                vector = builder.trunc(whole, ir.VectorType(ir.IntType(8), lanes))
+                vector = builder.trunc(whole, ir.VectorType(ir.IntType(array.dtype.bitwidth), lanes))
             builder.store(vector, pointer, align=1)
         return context.get_dummy_value()
 

@@ -8,7 +8,8 @@ from numba import types
 from numba.core.cgutils import get_or_insert_function, unpack_tuple
 from numba.extending import intrinsic
 
-from orbitpool.kernels.tile import FLOAT, Tile, constant, data_of, pieces, splat, vector_at
+from orbitpool.kernels.processor import BYTE_DOT
+from orbitpool.kernels.tile import FLOAT, INT, Tile, constant, data_of, pieces, splat, vector_at
 
 
 def _call(builder: Any, name: str, *args: Any, fastmath: tuple[str, ...] = ()) -> Any:
@@ -18,6 +19,19 @@ def _call(builder: Any, name: str, *args: Any, fastmath: tuple[str, ...] = ()) -
 
 def _fused(builder: Any, total: Any, a: Any, b: Any) -> Any:
     return _call(builder, f"llvm.fmuladd.v{total.type.count}f32", a, b, total)
+
+
+def _integer_dot(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    """Add the dot products of the small integers packed in each lane to `total`, whose bits are an int32."""
+    lanes = total.type.count
+    sums = builder.bitcast(total, ir.VectorType(INT, lanes))
+    if BYTE_DOT:
+        return builder.bitcast(_call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", sums, a, b), total.type)
+    words = ir.VectorType(ir.IntType(16), 2 * lanes)
+    name = "llvm.x86.avx512.pmaddw.d.512" if lanes == 16 else "llvm.x86.avx2.pmadd.wd"
+    function = get_or_insert_function(builder.module, ir.FunctionType(sums.type, [words, words]), name)
+    pairs = builder.call(function, [builder.bitcast(a, words), builder.bitcast(b, words)])
+    return builder.bitcast(builder.add(sums, pairs), total.type)
 
 
 def _each(operation: Callable[..., Any], *kinds: Any) -> Any:
@@ -69,6 +83,24 @@ def positive(typing: Any, a: Any) -> Any:
 
 
 @intrinsic
+def larger(typing: Any, a: Any, b: Any) -> Any:
+    """The maximum of numbers that are not NaN."""
+    return _each(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b), a, b)
+
+
+@intrinsic
+def smaller(typing: Any, a: Any, b: Any) -> Any:
+    """The minimum of numbers that are not NaN."""
+    return _each(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), a, b)
+
+
+@intrinsic
+def from_integers(typing: Any, a: Any) -> Any:
+    """The values of a tile in which `add_outer` has summed integers."""
+    return _each(lambda builder, a: builder.sitofp(builder.bitcast(a, ir.VectorType(INT, a.type.count)), a.type), a)
+
+
+@intrinsic
 def root(typing: Any, a: Any) -> Any:
     return _each(lambda builder, a: _call(builder, f"llvm.sqrt.v{a.type.count}f32", a), a)
 
@@ -86,6 +118,18 @@ def total_of(typing: Any, tile: Any) -> Any:
         for lanes, vector in by_lanes.items():
             total = _call(builder, f"llvm.vector.reduce.fadd.v{lanes}f32", total, vector, fastmath=("reassoc",))
         return total
+
+    return types.float32(tile), build
+
+
+@intrinsic
+def largest_of(typing: Any, tile: Any) -> Any:
+    """The largest number of a tile that is one register wide, and holds no NaN."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (vector,) = tile.unpack(builder, args[0])
+        name, kind = f"llvm.vector.reduce.fmax.v{vector.type.count}f32", ir.FunctionType(FLOAT, [vector.type])
+        return builder.call(get_or_insert_function(builder.module, kind, name), [vector], fastmath=("nnan", "nsz"))
 
     return types.float32(tile), build
 
@@ -125,7 +169,8 @@ def rows(typing: Any, tile: Any) -> Any:
 def add_outer(typing: Any, total: Any, x: Any, starts: Any, step: Any, weights: Any, offset: Any) -> Any:
     """One step of a matrix product: row r gains `x[starts[r] + step] * weights[offset:]`.
 
-    In uint32 arrays each element is two bfloat16 numbers, and the product is their dot product.
+    In uint32 arrays each element is two bfloat16 numbers, and the product is their dot product. In int32 arrays it is
+    likewise four bytes, unsigned in `x` and signed in `weights`; or, without `BYTE_DOT`, two 16-bit integers.
     """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -142,6 +187,8 @@ def add_outer(typing: Any, total: Any, x: Any, starts: Any, step: Any, weights: 
             operands = vector, splat(builder, scalars[row], lanes), columns[start]
             if x.dtype == types.uint32:
                 sums.append(_call(builder, f"llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}", *operands))
+            elif x.dtype == types.int32:
+                sums.append(_integer_dot(builder, *operands))
             else:
                 sums.append(_fused(builder, *operands))
         return total.pack(builder, sums)

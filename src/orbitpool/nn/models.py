@@ -26,6 +26,11 @@ class PooledNetwork(nn.Module):
     def features(self, images: Tensor) -> Tensor:
         return torch.cat([pool(images) for pool in self.pools], dim=1)
 
+    def outputs_and_rough_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs, and invariant features that cost little more: here, the very ones that the head sees."""
+        features = self.features(images)
+        return self.head(features), features
+
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))
 

@@ -43,7 +43,7 @@ class RegionPool(nn.Module):
     def weight(self) -> Tensor:
         """(channel, region, height, width), in [0, 1]."""
         if torch.compiler.is_exporting():
-            return self.unprojected.clamp(0, 1)
+            return F.hardtanh(self.unprojected, 0, 1)  # onnxscript garbles a weight that `clamp` is given twice.
         self.unprojected.data.clamp_(0, 1)  # Through `data`: an earlier call's graph may still hold it.
         return self.unprojected
 

@@ -70,6 +70,10 @@ class TIPool(nn.Module):
             return features_of_each(layers_of(self.trunk), members.one_each(images, fill=self.fill))
         return self._pool(images, members, maximum=self.reduce == "max").values
 
+    def over(self, images: Tensor, members: TransformSet) -> Tensor:
+        """The maximum over these members alone."""
+        return self._pool(images, members, maximum=True).values
+
     @torch.no_grad()
     def winners(self, images: Tensor) -> Tensor:
         """(batch, feature): the index in `transforms` of the member at which each feature is largest."""

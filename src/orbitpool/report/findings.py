@@ -53,8 +53,7 @@ def findings(target: Target, model: Predictor, images: Images, y: object) -> Fin
 def _class_findings(target: Classes, model: ImageClassifier, images: Images, y: ArrayLike) -> Findings:
     true, names, file_name = target.encode(y), target.names, _naming(images)
     check_one_label_each(images, len(true))
-    features = model.features(images)
-    probabilities = model.activations_of_features(features)
+    probabilities, features = model.activations_and_rough_features(images)
     answers, surest = probabilities.argmax(1), np.argsort(-probabilities.max(1), kind="stable")
     wrong, right = (surest[(answers == true)[surest] == correct] for correct in (False, True))
     examples = right if len(right) else surest

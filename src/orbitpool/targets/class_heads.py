@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch import Tensor
@@ -9,7 +10,9 @@ from torch import Tensor
 from orbitpool.targets.linear_heads import ridge
 
 
-def balanced_ridge(features: Tensor, labels: Tensor, classes: int, *, trunk_trained: bool) -> tuple[Tensor, Tensor]:
+def balanced_ridge(
+    features: Tensor, labels: Tensor, classes: int, *, trunk_trained: bool, nuisance: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """The weight and bias that score each class, with every class counting the same however few its images.
 
     A class of few images is overfitted, so its new images score far lower than those of a large class. Leave-one-out
@@ -18,11 +21,25 @@ def balanced_ridge(features: Tensor, labels: Tensor, classes: int, *, trunk_trai
     """
     counts = labels.bincount(minlength=classes).clamp(min=1).double()
     one_hot = torch.eye(classes, dtype=torch.float64)[labels]
-    fit = ridge(features, one_hot, (len(labels) / classes / counts)[labels])
-    own_score, rarity = ((fit.left_out * one_hot).sum(0) / counts).clamp(min=1e-3), counts.max() / counts
+    fit = ridge(features, one_hot, (len(labels) / classes / counts)[labels], nuisance)
+    if (rarity := counts.max() / counts).max() <= 2:
+        return fit.weight, fit.bias
+    own_score = ((fit.left_out() * one_hot).sum(0) / counts).clamp(min=1e-3)
     shortfall = (own_score[counts.argmax()] / own_score).clamp(min=1).minimum(rarity.sqrt())
     boost = (shortfall * (rarity / 2) ** (0.6 * trunk_trained)).where(rarity > 2, 1)
     return (fit.weight * boost[:, None]).float(), (fit.bias * boost).float()
+
+
+def left_out_information(features: Tensor, labels: Tensor, classes: int, prior_gain: float) -> float:
+    """The share of the labels' entropy that a ridge head removes, on images that are left out one at a time."""
+    counts = labels.bincount(minlength=classes)
+    weights = (len(labels) / classes / counts)[labels]
+    if not (judged := counts[labels] > 1).any():  # A class of one image can't be left out.
+        return 1
+    scores = ridge(features, torch.eye(classes)[labels], weights).left_out()[judged]
+    (gain,) = calibrating_gains(scores[None].double().numpy(), labels[judged].numpy(), prior_gain)
+    losses = F.cross_entropy(scores * gain, labels[judged], reduction="none")
+    return max(0, 1 - float(np.average(losses.numpy(), weights=weights[judged].numpy())) / np.log(classes))
 
 
 def calibrating_gains(scores: np.ndarray, labels: np.ndarray, prior_gain: float) -> np.ndarray:

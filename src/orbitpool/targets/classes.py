@@ -13,7 +13,7 @@ from torch import Tensor
 
 from orbitpool.errors import InputError
 from orbitpool.targets.base import Headline, Scores, TextTable
-from orbitpool.targets.class_heads import balanced_ridge, calibrating_gains
+from orbitpool.targets.class_heads import balanced_ridge, calibrating_gains, left_out_information
 from orbitpool.targets.class_metrics import class_metrics
 from orbitpool.targets.estimates import AccuracyEstimate, HeldOutEstimate, percent, recall_by_class
 from orbitpool.targets.image import ImageTarget
@@ -25,6 +25,8 @@ class Classes(ImageTarget):
     task = "classes"
     activation_name = "probabilities"
     categorical = True
+    exits_early = True
+    ignores_zoom = True
 
     names: list[str] | list[bool] | list[int] | list[float]
     dtype: str
@@ -83,8 +85,17 @@ class Classes(ImageTarget):
     def validation_score(self, outputs: Tensor, encoded: Tensor) -> float:
         return float((outputs.argmax(1) == encoded).float().mean())
 
-    def fit_head(self, features: Tensor, encoded: Tensor, *, trunk_trained: bool) -> tuple[Tensor, Tensor]:
-        return balanced_ridge(features, encoded, self.outputs, trunk_trained=trunk_trained)
+    def fit_head(
+        self, features: Tensor, encoded: Tensor, *, trunk_trained: bool, nuisance: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        return balanced_ridge(features, encoded, self.outputs, trunk_trained=trunk_trained, nuisance=nuisance)
+
+    def reliability(self, features: Tensor, encoded: Tensor) -> float:
+        return left_out_information(features, encoded, self.outputs, RIDGE_GAIN)
+
+    def lead(self, outputs: Tensor, ranking: Tensor) -> Tensor:
+        best_two = outputs.gather(1, ranking.topk(2).indices)
+        return best_two[:, 0] - best_two[:, 1]
 
     def blend(self, scores: np.ndarray, encoded: np.ndarray) -> np.ndarray:
         return calibrating_gains(scores, encoded, RIDGE_GAIN)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,11 @@ class ImageTarget(Target):
     The abstract methods are enough for a target whose outputs are fitted by least squares. The others have defaults
     for that case.
     """
+
+    exits_early: ClassVar[bool] = False
+    """Whether it has a `lead`, by which a cascade can tell that an image needs no more work."""
+    ignores_zoom: ClassVar[bool] = False
+    """Whether an image keeps its label when it is magnified or shrunk a little."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -71,13 +76,27 @@ class ImageTarget(Target):
         """The figure by which settings are chosen; higher is better."""
         return -float(self.example_losses(outputs, encoded).mean())
 
-    def fit_head(self, features: Tensor, encoded: Tensor, *, trunk_trained: bool) -> tuple[Tensor, Tensor]:
+    def fit_head(
+        self, features: Tensor, encoded: Tensor, *, trunk_trained: bool, nuisance: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """The weight, (output, feature), and bias, (output,), of a linear head on one trunk's pooled (image, feature).
 
-        `trunk_trained` says that the trunk has itself learned from these images.
+        `trunk_trained` says that the trunk has itself learned from these images. Each row of `nuisance` is a change of
+        the features that shouldn't change the outputs.
         """
-        fit = ridge(features, encoded)
-        return fit.weight.float(), fit.bias.float()
+        fit = ridge(features, encoded, nuisance=nuisance)
+        return fit.weight, fit.bias
+
+    def reliability(self, features: Tensor, encoded: Tensor) -> float:
+        """From 0 to 1, how well the features of a trunk that has not learned from these images predict their labels."""
+        return 1
+
+    def lead(self, outputs: Tensor, ranking: Tensor) -> Tensor:
+        """For each image, the logits by which the answer that `ranking` gives is ahead of its runner-up in `outputs`.
+
+        Both are (image, output). It is exported to ONNX, so it must use torch alone.
+        """
+        return outputs.new_zeros(outputs.shape[0])
 
     def blend(self, scores: np.ndarray, encoded: np.ndarray) -> np.ndarray:
         """The weight of each trunk's head in the model's outputs, given their (trunk, image, output) on held-out

@@ -1,5 +1,6 @@
 """Ridge regression on pooled features, in closed form, with its leave-one-out predictions."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -11,24 +12,43 @@ RIDGE = 0.2  # The penalty for each feature, once features are standardised.
 class RidgeFit(NamedTuple):
     weight: Tensor
     bias: Tensor
-    left_out: Tensor
-    """(image, output): what the head would give each image if it had been fitted without it."""
+    left_out: Callable[[], Tensor]
+    """Computes (image, output): what the head would give each image if it had been fitted without it."""
 
 
-def ridge(features: Tensor, wanted: Tensor, image_weights: Tensor | None = None) -> RidgeFit:
-    """Fit (image, feature) to (image, output) in float64."""
-    x, y = features.double(), wanted.double()
-    weights = x.new_ones(len(x), 1) if image_weights is None else image_weights[:, None]
+def ridge(
+    features: Tensor, wanted: Tensor, image_weights: Tensor | None = None, nuisance: Tensor | None = None
+) -> RidgeFit:
+    """Fit (image, feature) to (image, output).
+
+    Each row of `nuisance` is a change of the features that shouldn't change the outputs. Together they weigh as much as
+    the images, and take the place of half of the penalty.
+    """
+    x, y = features.float(), wanted.float()  # The penalty keeps the system well conditioned, so float32 is enough.
+    weights = x.new_ones(len(x), 1) if image_weights is None else image_weights.float()[:, None]
     centre, prior = (weights * x).sum(0) / weights.sum(), (weights * y).sum(0) / weights.sum()
     spread = x.std(0, correction=0)
     spread = spread + 0.05 * spread.median() + 1e-6  # A nearly constant feature must not magnify rounding errors.
     x, targets = (x - centre) / spread * weights.sqrt(), (y - prior) * weights.sqrt()
-    dual = len(x) < x.shape[1]  # With fewer images than features, the dual form has the smaller matrix.
-    gram = x @ x.T if dual else x.T @ x
-    gram.diagonal().add_(RIDGE * x.shape[1])
-    inverse = torch.linalg.solve(gram, x).T if dual else torch.linalg.solve(gram, x.T)
-    solution = inverse @ targets
+    rows = x if nuisance is None else torch.cat([x, nuisance / spread * (len(x) / len(nuisance)) ** 0.5])
+    dual = len(rows) < x.shape[1]  # With fewer rows than features, the dual form has the smaller matrix.
+    gram = (rows @ rows.T if dual else rows.T @ rows).double()
+    penalty = RIDGE * x.shape[1] / (1 if nuisance is None else 2)
+    gram.diagonal().add_(max(penalty, 1e-6 * float(gram.trace())))  # It must outweigh the product's rounding errors.
+    factor = torch.linalg.cholesky(gram)
+
+    def solved(right: Tensor) -> Tensor:
+        """(feature, column): the ridge solution for each column of (image, column)."""
+        if not dual:
+            return torch.cholesky_solve((x.T @ right).double(), factor).float()
+        padded = torch.cat([right, right.new_zeros(len(rows) - len(x), right.shape[1])])
+        return rows.T @ torch.cholesky_solve(padded.double(), factor).float()
+
+    def left_out() -> Tensor:
+        inverse = solved(torch.eye(len(x))) if dual else torch.cholesky_solve(x.T.double(), factor)
+        leverage = (x * inverse.T).sum(1, keepdim=True) + weights / weights.sum()
+        return y - (targets - x @ solution) / weights.sqrt() / (1 - leverage).clamp(min=1e-5)
+
+    solution = solved(targets)
     weight = solution.T / spread
-    leverage = (x * inverse.T).sum(1, keepdim=True) + weights / weights.sum()
-    left_out = y - (targets - x @ solution) / weights.sqrt() / (1 - leverage).clamp(min=1e-9)
     return RidgeFit(weight, prior - weight @ centre, left_out)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from orbitpool.runtime.heap import reusing_memory
 from orbitpool.runtime.processes import processes, rank
 from orbitpool.runtime.progress import progress
 from orbitpool.runtime.run import Run
@@ -57,7 +58,7 @@ def train(
     if world > 1:
         objective = DistributedDataParallel(objective, find_unused_parameters=True)
     groups = [group for optimiser in optimisers for group in optimiser.param_groups]
-    with progress(title, len(steps) - done) as advance, seeded(run.seed, run.device) as reseed:
+    with progress(title, len(steps) - done) as advance, seeded(run.seed, run.device) as reseed, reusing_memory():
         for index, (stage, step) in enumerate(steps[done:], done):
             reseed(hash((run.seed, run.phase, index)) % 2**32)
             for group, peak_lr in zip(groups, peak_lrs, strict=True):

@@ -107,7 +107,11 @@ class PixelFormat(BaseModel, frozen=True):
                 values *= gain
             if have == self.channels:
                 return values
-            return values @ LUMA if have == 3 else values.repeat(3, axis=-1)
+            if have == 1:
+                return values.repeat(3, axis=-1)
+            # A matrix product might round a pixel differently once the image is turned.
+            red, green, blue = np.split(values * LUMA.ravel(), 3, axis=-1)
+            return red + green + blue
 
         return convert
 

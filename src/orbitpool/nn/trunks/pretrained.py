@@ -1,7 +1,7 @@
 """A timm model as a trunk: several of its layers, each pooled over space."""
 
 import inspect
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from orbitpool.errors import InputError, first_line
 from orbitpool.nn.regions import RegionPool
-from orbitpool.nn.trunks.faster_layers import use_faster_layers
+from orbitpool.nn.trunks.faster_layers import SumsAndMaxima, use_faster_layers
 from orbitpool.nn.trunks.timm_models import create_model
 from orbitpool.transforms.framing import rescale
 
@@ -56,7 +56,7 @@ class PretrainedTrunk(nn.Module):
         self.triplets = channels in (1, 3) or (frozen and channels <= 3 * MAX_TRIPLETS)
         self.model, self.size = create_model(name, size, 3 if self.triplets else channels, download)
         self.working_pixels = self.size**2 * (-(-channels // 3) if self.triplets else 1)
-        self.zoom, self.options = zoom, dict[str, Any]()
+        self.name, self.zoom, self.options = name, zoom, dict[str, Any]()
         if hasattr(self.model, "forward_intermediates"):
             count = len(self.model.feature_info[:stages])
             step = max(1, count // FEATURE_LAYERS)
@@ -81,22 +81,30 @@ class PretrainedTrunk(nn.Module):
             raise InputError(
                 f"{name} can't run on images of {self.size} pixels ({first_line(error)}). Change --image-size."
             ) from error
+        self.map_shapes = [(m.shape[1], m.shape[2]) for m in maps]
+        """The channels and the side of each layer that gives features."""
         self.pools = nn.ModuleList(
             RegionPool(m.shape[1], _grid(m.shape[2]), 2, "rings") for m in maps if regions != "average"
         )
         self.pools.requires_grad_(regions == "learned")
-        self.frozen = frozen
+        self.frozen, self._rings = frozen, list[Tensor]()
+        if regions == "rings" and not frozen:  # They are fixed, and the same for every channel.
+            self._rings = [self.region_weights(layer)[..., 0].T.contiguous() for layer in range(len(maps))]
 
-    def train(self, mode: bool = True) -> "PretrainedTrunk":
+    def train(self, mode: bool = True) -> Self:
         super().train(mode).model.train(mode and not self.frozen)
         return self
 
+    def in_triplets(self, images: Tensor) -> Tensor:
+        """For a model that takes three channels, each image's channels as one or more images of three."""
+        channels = images.shape[1]
+        if not self.triplets or channels == 3:
+            return images
+        return images[:, [k % channels for k in range(-(-channels // 3) * 3)]].reshape(-1, 3, *images.shape[2:])
+
     def _outputs(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """Feature maps, and vectors: class tokens, or the output of a model that doesn't expose its layers."""
-        channels = images.shape[1]
-        if self.triplets and channels != 3:
-            images = images[:, [k % channels for k in range(-(-channels // 3) * 3)]].reshape(-1, 3, *images.shape[2:])
-        images = images.contiguous(memory_format=torch.channels_last)
+        images = self.in_triplets(images).contiguous(memory_format=torch.channels_last)
         if not self.options:
             return [], [self.model(images)]
         layers = self.model.forward_intermediates(images, **self.options)
@@ -104,12 +112,29 @@ class PretrainedTrunk(nn.Module):
             return [maps for maps, _ in layers], [tokens[:, 0] for _, tokens in layers]
         return layers, []
 
+    def region_means(self, maps: Tensor, layer: int) -> Tensor:
+        """(batch, channel × region) for the maps of one of the layers that give features."""
+        side, grid = maps.shape[-1], _grid(maps.shape[-1])
+        coarse = F.avg_pool2d(maps, side // grid) if side % grid == 0 else maps
+        return self.pools[layer](coarse) / coarse.shape[-1] ** 2
+
+    def region_weights(self, layer: int) -> Tensor:
+        """(pixel, region, channel): the weights that `region_means` amounts to, which are its gradient."""
+        channels, side = self.map_shapes[layer]
+        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            maps = torch.zeros(2, channels, side, side, requires_grad=True)
+            sums = self.region_means(maps, layer).view(2, channels, 2).diagonal(dim1=0, dim2=2)
+            return torch.autograd.grad(sums.sum(), maps)[0].flatten(2).permute(2, 0, 1)
+
+    def _pooled(self, maps: Tensor, layer: int) -> tuple[Tensor, Tensor]:
+        if self.training and maps.is_cpu and self._rings:
+            return SumsAndMaxima.apply(maps, self._rings[layer])
+        return self.region_means(maps, layer), F.max_pool2d(maps, maps.shape[2:]).flatten(1)
+
     def forward(self, images: Tensor) -> Tensor:
         maps, vectors = self._outputs(rescale(images, self.size, self.size * self.zoom / images.shape[-1], "reflect"))
-        for layer, pool in zip(maps, self.pools, strict=False):
-            grid = _grid(layer.shape[-1])
-            coarse = F.avg_pool2d(layer, layer.shape[-1] // grid) if layer.shape[-1] % grid == 0 else layer
-            vectors += [pool(coarse) / coarse.shape[-1] ** 2, F.max_pool2d(layer, layer.shape[2:]).flatten(1)]
+        for index, layer in enumerate(maps if self.pools else ()):
+            vectors += self._pooled(layer, index)
         if not self.pools:
             vectors += [layer.mean((2, 3)) for layer in maps]
         return torch.cat(vectors, dim=1).reshape(images.shape[0], -1)

@@ -8,11 +8,11 @@ from orbitpool.errors import InputError, first_line
 from orbitpool.runtime.progress import Cancelled, progress
 
 FROM_SCRATCH = "or train from scratch with --backbone compact."
-DINOV2, CONVNEXT, RESNET = "vit_small_patch14_dinov2.lvd142m", "convnext_atto.d2_in1k", "resnet18.a1_in1k"
+DINOV2, CONVNEXT, RESNET = "vit_small_patch14_dinov2.lvd142m", "convnext_pico.d1_in1k", "resnet18.a1_in1k"
 # The commits on huggingface.co that the default weights come from, so that a later upload can't change a result.
 REVISIONS = {
     DINOV2: "4610ca143709d58a633b6397a74412c2c3842454",
-    CONVNEXT: "435c0a8d02d5b872e90c8cde36887465982cb399",
+    CONVNEXT: "0d879cb0cfd9b851a13f007d3ed170dd049f1476",
     RESNET: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
 }
 

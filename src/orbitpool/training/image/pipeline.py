@@ -1,80 +1,27 @@
-"""Train trunks and their linear head: first on the training images, then, after validation, on all images."""
+"""Train a model's trunks, and blend their heads into one network."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor
 
 from orbitpool.data.preprocessing import framed_images
-from orbitpool.data.splits import Split
 from orbitpool.nn import TIPool
+from orbitpool.nn.cascade import Cascade, EarlyStage, turns_of
 from orbitpool.nn.models import PooledNetwork
 from orbitpool.runtime.devices import moved_if_small
 from orbitpool.runtime.run import Run
 from orbitpool.targets.image import ImageTarget
-from orbitpool.training.image.plan import TrainingPlan, TrunkSchedule
+from orbitpool.training.image.heads import FittedTrunk, Head, HeadRows, fit_trunk
+from orbitpool.training.image.plan import TrainingPlan
+from orbitpool.training.image.stages import ChosenStage, choose_stages
 from orbitpool.training.image.trunks import TrunkTrainer
 from orbitpool.training.labelled import LabelledImages, TrainedModel
 from orbitpool.transforms import TransformSet
 
-FINISHING_SHARE = 0.2  # The share of the steps that is run on all images, after validation.
 HEAD_IMAGES = 20_000  # A head is fitted on at most this many images.
-# A validation set smaller than this rarely has a mistake to calibrate on, so rescaled copies, which do, are added.
-FEW_VALIDATION_IMAGES, ZOOMS = 64, (0.7, 1.4)
-
-
-class _HeadRows(NamedTuple):
-    """The images that heads are fitted on. In a large set they are a sample."""
-
-    first: Tensor
-    """Training images, for the head that scores the validation images."""
-    final: Tensor
-    """Training and validation images, for the model's final head."""
-
-
-class _FittedTrunk(NamedTuple):
-    weight: Tensor
-    bias: Tensor
-    validation_scores: Tensor
-    """The first head's outputs for the validation images, as they are and then at each of the `ZOOMS`."""
-    curve: list[float]
-
-
-def _balanced_sample(rows: Tensor, strata: Tensor, limit: int) -> Tensor:
-    """Up to `limit` of `rows`, taken from each stratum in turn. The limit is raised to allow two a stratum."""
-    rows = rows[torch.randperm(len(rows))]
-    rows = rows[strata[rows].argsort(stable=True)]
-    counts = strata[rows].bincount()
-    place = torch.arange(len(rows)) - (counts.cumsum(0) - counts)[strata[rows]]
-    return rows[place.argsort(stable=True)[: max(limit, 2 * len(counts))]].sort().values
-
-
-def _fit_trunk(
-    trainer: TrunkTrainer, schedule: TrunkSchedule, pool: TIPool, split: Split, rows: _HeadRows
-) -> _FittedTrunk:
-    validation, title, curve = split.validation, f"Pooling {schedule.trunk.name}", list[float]()
-    finishing = bool(schedule.steps and schedule.finish_on_all and len(validation))
-
-    def fit_head(features: Tensor, pooled_rows: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        features = features[torch.searchsorted(pooled_rows, chosen)]
-        return trainer.target.fit_head(features, trainer.encoded[chosen], trunk_trained=not schedule.trunk.frozen)
-
-    if schedule.steps:
-        head, share = trainer.temporary_head(schedule, pool), 1 - FINISHING_SHARE * finishing
-        curve += trainer.train(schedule, pool, head, split.training, share=share, last=not finishing)
-    pooled_rows = torch.cat([rows.first, validation, *[rows.final] * (not finishing)]).unique()
-    features, scores = trainer.features(pool, pooled_rows, title), torch.zeros(0, trainer.target.outputs)
-    if len(validation):
-        zooms = ZOOMS if len(validation) < FEW_VALIDATION_IMAGES else ()
-        rescaled = [trainer.features(pool, validation, title, zoom) for zoom in zooms]
-        held_out = torch.cat([features[torch.searchsorted(pooled_rows, validation)], *rescaled])
-        scores = F.linear(held_out, *fit_head(features, pooled_rows, rows.first))
-    if finishing:
-        curve += trainer.train(schedule, pool, head, split.everything, share=FINISHING_SHARE, last=True)
-        pooled_rows, features = rows.final, trainer.features(pool, rows.final, title)
-    return _FittedTrunk(*fit_head(features, pooled_rows, rows.final), scores, curve)
+FROZEN_WEIGHT, SUITED = 1.5, 0.65  # A frozen trunk's weight beside all tuned ones, from this reliability upward.
+EARLY_LEVELS = 1, 3  # The numbers of turns that a trunk may have seen in a cascade's early stages.
 
 
 def _cross_fitted(target: ImageTarget, scores: np.ndarray, encoded: np.ndarray) -> np.ndarray:
@@ -83,6 +30,60 @@ def _cross_fitted(target: ImageTarget, scores: np.ndarray, encoded: np.ndarray) 
     for half in odd, ~odd:
         outputs[half] = np.tensordot(target.blend(scores[:, ~half], encoded[~half]), scores[:, half], 1)
     return outputs
+
+
+def _prior_weights(trunks: Sequence[FittedTrunk]) -> np.ndarray:
+    """How much each trunk counts before held-out images have their say, which in a small set is little. The mean is 1.
+
+    Held-out images gave a frozen trunk that suits the images more weight than all fine-tuned ones together, and one
+    that doesn't almost none.
+    """
+    tuned = max(1, sum(trunk.reliability is None for trunk in trunks))
+    weights = np.ones(len(trunks))
+    for index, trunk in enumerate(trunks):
+        if trunk.reliability is not None:
+            weights[index] = tuned * FROZEN_WEIGHT * np.clip(trunk.reliability / SUITED, 0.1, 1) ** 2
+    return weights / weights.mean()
+
+
+def _blended(trunks: Sequence[FittedTrunk], levels: Sequence[int], gains: np.ndarray) -> Head:
+    """One head over the features of each trunk whose level isn't zero."""
+    parts = [
+        (trunk.heads[level], gain) for trunk, level, gain in zip(trunks, levels, gains.tolist(), strict=True) if level
+    ]
+    weight = torch.cat([gain * weight for (weight, _), gain in parts], dim=1)
+    return weight, torch.stack([gain * bias for (_, bias), gain in parts]).sum(0)
+
+
+def _early_stages(
+    trunks: list[FittedTrunk], gains: np.ndarray, plan: TrainingPlan, target: ImageTarget
+) -> list[ChosenStage]:
+    if not (plan.cascade and target.exits_early):
+        return []
+    scores = [
+        {level: gain * found for level, found in trunk.validation_scores.items()}
+        for trunk, gain in zip(trunks, gains.tolist(), strict=True)
+    ]
+    return choose_stages(scores, gains / gains.sum(), [schedule.cost for schedule in plan.schedules], target.lead)
+
+
+def _cascade(
+    pools: list[TIPool],
+    trunks: list[FittedTrunk],
+    gains: np.ndarray,
+    last: Head,
+    chosen: list[ChosenStage],
+    target: ImageTarget,
+) -> Cascade:
+    heads = [_blended(trunks, stage.turns, stage.gain * gains) for stage in chosen]
+    stages = [
+        EarlyStage(turns=list(stage.turns), features=weight.shape[1], margin=stage.margin)
+        for stage, (weight, _) in zip(chosen, heads, strict=True)
+    ]
+    network = Cascade(pools, last[0].shape[1], target.outputs, stages, target.lead)
+    for layer, (weight, bias) in zip([*network.early_heads, network.head], [*heads, last], strict=True):
+        layer.load_state_dict({"weight": weight, "bias": bias})
+    return network
 
 
 def train_trunks(
@@ -94,19 +95,27 @@ def train_trunks(
     split, strata, encoded = data.split(run.seed), torch.from_numpy(data.strata), torch.from_numpy(data.encoded)
     trainer = TrunkTrainer(moved_if_small(images, run.device), data.target, encoded, strata, transforms, plan, run)
 
-    limit = min(HEAD_IMAGES, plan.head_copies // len(transforms))
-    first = _balanced_sample(split.training, strata, limit if limit > len(strata) else limit // 2)
-    rows = _HeadRows(first, _balanced_sample(split.everything, strata, limit))
+    rows = HeadRows.draw(split, strata, min(HEAD_IMAGES, plan.head_copies // len(transforms)))
+    turns = len(turns_of(transforms))
+    levels = [level for level in EARLY_LEVELS if plan.cascade and level < turns] + [turns]
     pairs = zip(plan.schedules, pools, strict=True)
-    trunks = [_fit_trunk(trainer, schedule, pool.to(run.device), split, rows) for schedule, pool in pairs]
+    trunks = [fit_trunk(trainer, schedule, pool.to(run.device), split, rows, levels) for schedule, pool in pairs]
 
-    scores, true = (
-        torch.stack([t.validation_scores for t in trunks]).double().numpy(),
-        encoded[split.validation].numpy(),
+    prior = _prior_weights(trunks)
+    scores = prior[:, None, None] * torch.stack([trunk.validation_scores[turns] for trunk in trunks]).double().numpy()
+    true = encoded[split.validation].numpy()
+    gains = prior * data.target.blend(scores, np.resize(true, (scores.shape[1], *true.shape[1:])))
+    last = _blended(trunks, [turns] * len(trunks), gains)
+    stages = _early_stages(trunks, gains, plan, data.target)
+    network = (
+        _cascade(pools, trunks, gains, last, stages, data.target)
+        if plan.cascade
+        else PooledNetwork.with_head(pools, *last)
     )
-    gains = data.target.blend(scores, np.resize(true, (scores.shape[1], *true.shape[1:]))).tolist()
-    weight = torch.cat([gain * trunk.weight for gain, trunk in zip(gains, trunks, strict=True)], dim=1)
-    bias = torch.stack([gain * trunk.bias for gain, trunk in zip(gains, trunks, strict=True)]).sum(0)
-    network = PooledNetwork.with_head(pools, weight, bias).to(run.device).eval()
-    estimate = data.estimate(_cross_fitted(data.target, scores[:, : len(true)], true), split.validation)
-    return TrainedModel(network, plan.framing, [loss for trunk in trunks for loss in trunk.curve], estimate)
+    outputs = _cross_fitted(data.target, scores[:, : len(true)], true)
+    for stage in reversed(stages):  # Each image is judged by the answer of the stage at which it leaves.
+        early = stage.outputs[: len(true)]
+        outputs = np.where((data.target.lead(early, early) >= stage.margin).numpy()[:, None], early.numpy(), outputs)
+    estimate = data.estimate(outputs, split.validation)
+    curve = [loss for trunk in trunks for loss in trunk.curve]
+    return TrainedModel(network.to(run.device).eval(), plan.framing, curve, estimate)

@@ -38,6 +38,8 @@ class TrunkSchedule:
     """Whether the trunk is invariant to quarter turns already, so that one copy is enough throughout."""
     finish_on_all: bool = True
     """Whether the trunk's last steps include the validation images. The final head includes them either way."""
+    cost: float = 1.0
+    """The time that one copy takes in prediction, in milliseconds on two cores. A cascade's stages are chosen by it."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,9 @@ class TrainingPlan:
     jitter: Jitter
     head_copies: int = 2**21
     """The head is fitted on as many images as give this many copies under Φ."""
+    first_head_images: int = 2**31
+    """A trunk that goes on training after validation gets its first head, which is then dropped, from this many."""
+    zooms: tuple[float, ...] = ()
+    """The heads learn to give the same outputs for images that are magnified by these factors."""
+    cascade: bool = False
+    """Whether the model is a `Cascade`. Its framing must then be exact."""

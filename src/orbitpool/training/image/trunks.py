@@ -1,6 +1,8 @@
 """Train one trunk under a temporary head, and pool its features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +10,10 @@ from torch.optim import Optimizer
 
 from orbitpool.data.augmentation import Augmenter
 from orbitpool.nn import TIPool
+from orbitpool.nn.canonical import canonical_pose
+from orbitpool.nn.cascade import members_between, turns_of
 from orbitpool.nn.regions import learning_regions
+from orbitpool.nn.trunks.quantised import QuantisedTrunk
 from orbitpool.runtime.devices import fast_precision
 from orbitpool.runtime.processes import gathered, own_share
 from orbitpool.runtime.progress import progress
@@ -21,6 +26,7 @@ from orbitpool.transforms import TransformSet, rotations
 from orbitpool.transforms.framing import rescale
 
 SINGLE_COPY_SHARE = 0.4  # From scratch, this share of the steps comes first and sees one copy of each image.
+CALIBRATION_IMAGES = 16  # A quantised trunk measures its layers' inputs on this many.
 MILD_SHARE, MILD_JITTER = 0.4, 0.3  # This share of the steps comes last, with the jitter scaled by this factor.
 
 
@@ -53,8 +59,16 @@ class TrunkTrainer:
     def _batch(self, rows: Tensor) -> Tensor:
         return self.images[rows.to(self.images.device, non_blocking=True)].to(self.run.device).float()
 
-    def features(self, pool: nn.Module, rows: Tensor, title: str, zoom: float = 1) -> Tensor:
-        """The pooled features of these images, (row, feature). With several processes, each computes a share."""
+    def quantise(self, pool: TIPool, rows: Tensor) -> None:
+        """Prepare a trunk that predicts in 8 bits, with a few of these images."""
+        if isinstance(pool.trunk, QuantisedTrunk):
+            pool.trunk.quantise(self._batch(rows[:: -(-len(rows) // CALIBRATION_IMAGES)]))
+
+    def features(self, pool: TIPool, rows: Tensor, title: str, levels: Sequence[int], zoom: float = 1) -> Tensor:
+        """(level, row, feature): the maxima over the first so many of Φ's turns, for each of the `levels`.
+
+        Only a cascade has levels below the whole of Φ. With several processes, each computes a share of the rows.
+        """
         parts, framing = [], self.plan.framing
         size, own = min(256, max(1, 2**22 // self.images[0].numel())), own_share(len(rows))
         with progress(title, len(own)) as advance, torch.no_grad():
@@ -62,9 +76,16 @@ class TrunkTrainer:
                 images = self._batch(rows[first : min(first + size, own.stop)])
                 images = rescale(images, framing.size, zoom, framing.fill)
                 with fast_precision(self.run.device):
-                    parts.append(pool.eval()(images).float().cpu())
+                    parts.append(self._maxima(pool.eval(), images, levels).float().cpu())
                 advance(len(images))
-        return torch.cat(gathered(parts))
+        return torch.cat(gathered(parts), dim=1)
+
+    def _maxima(self, pool: TIPool, images: Tensor, levels: Sequence[int]) -> Tensor:
+        if not self.plan.cascade:
+            return pool(images)[None]
+        images = canonical_pose(images, turns_of(self.transforms))
+        added = (pool.over(images, members_between(self.transforms, *ends)) for ends in pairwise([0, *levels]))
+        return torch.stack(list(accumulate(added, torch.maximum)))
 
     def temporary_head(self, schedule: TrunkSchedule, pool: TIPool) -> nn.Module:
         """The head that a trunk learns under. The model's own is fitted afterwards, on the maximum over all of Φ."""
@@ -76,7 +97,7 @@ class TrunkTrainer:
 
     def _stage(self, pool: TIPool, head: nn.Module, rows: Tensor, steps: int, copies: int, jitter: float) -> Stage:
         device, regions = self.run.device, learning_regions(pool)
-        order = shuffled(_oversampled(rows, self.strata), steps, max(32, copies // len(pool.transforms)))
+        order = shuffled(_oversampled(rows, self.strata), steps, max(min(32, copies), copies // len(pool.transforms)))
         augment = Augmenter(self.transforms, self.plan.jitter.scaled(jitter), pool.fill, device)
         labels = self.encoded[order].to(device)
 

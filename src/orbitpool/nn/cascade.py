@@ -1,0 +1,111 @@
+"""TI-pooling with early exits: an image is shown to more trunks, in more copies, only while its answer is in doubt."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import cast
+
+import torch
+from pydantic import BaseModel, Field, NonNegativeInt
+from torch import Tensor, nn
+
+from orbitpool.nn.canonical import canonical_pose
+from orbitpool.nn.models import PooledNetwork
+from orbitpool.nn.ti_pool import TIPool
+from orbitpool.transforms import Member, TransformSet
+from orbitpool.transforms.members import ALL_TURNS
+
+# The order in which copies are added. Each is as unlike the earlier ones as it can be.
+TURN_ORDER = [ALL_TURNS[index] for index in (0, 2, 5, 7, 1, 3, 4, 6)]
+# A stage's answer fades into the next one's over a band around its margin, this share of it wide, so that
+# no probability jumps.
+BAND = 0.3
+
+Lead = Callable[[Tensor, Tensor], Tensor]
+"""See `ImageTarget.lead`."""
+
+
+class EarlyStage(BaseModel, frozen=True):
+    """A stage before the last, which is the maximum over all of Φ with every trunk."""
+
+    turns: list[NonNegativeInt]
+    """For each trunk, how many of Φ's exact turns it has seen by the end of this stage."""
+    features: int = Field(gt=0)
+    margin: float = Field(gt=0)
+    """An image leaves here if its answer leads by this much."""
+
+
+@lru_cache(maxsize=64)
+def turns_of(transforms: TransformSet) -> TransformSet:
+    """The quarter turns and flips that pooling over this Φ is invariant to, in the order in which stages add them."""
+    return TransformSet(sorted(transforms.symmetries, key=lambda member: TURN_ORDER.index(member.turn)))
+
+
+@lru_cache(maxsize=64)
+def members_between(transforms: TransformSet, start: int, stop: int) -> TransformSet:
+    """The part of Φ that belongs to `turns_of(transforms)[start:stop]`.
+
+    Each turn comes with all of Φ's scales, shifts and angles off the grid, since no pose stands in for those.
+    """
+    turns, orbits, seen = turns_of(transforms), [], set[Member]()
+    for member in transforms:
+        if member not in seen:
+            orbits.append([Member(member.turn.after(first.turn), member.steps) for first in turns])
+            seen.update(orbits[-1])
+    return TransformSet(member for orbit in orbits for member in orbit[start:stop])
+
+
+class Cascade(PooledNetwork):
+    """Each stage raises the trunks' maxima with further copies of the image, and has a linear head of its own.
+
+    The image is first put in its canonical pose, which makes every stage exactly invariant however few copies it sees.
+    """
+
+    def __init__(
+        self, pools: Sequence[nn.Module], features: int, outputs: int, stages: Sequence[EarlyStage], lead: Lead
+    ) -> None:
+        super().__init__(pools, features, outputs)
+        self.stages, self.lead = list(stages), lead
+        self.early_heads = nn.ModuleList(nn.Linear(stage.features, outputs) for stage in stages)
+        self.transforms = cast(TIPool, pools[0]).transforms
+        self.turns = turns_of(self.transforms)
+
+    def _raised(
+        self, maxima: dict[int, Tensor], images: Tensor, seen: list[int], turns: list[int]
+    ) -> dict[int, Tensor]:
+        """Each trunk's maxima, once it has gone on from the turns that it had `seen` to this many."""
+        raised = dict(maxima)
+        for trunk, (start, stop) in enumerate(zip(seen, turns, strict=True)):
+            if stop > start:
+                new = cast(TIPool, self.pools[trunk]).over(images, members_between(self.transforms, start, stop))
+                raised[trunk] = torch.maximum(maxima[trunk], new) if start else new
+        return dict(sorted(raised.items()))
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = canonical_pose(images, self.turns)
+        outputs = images.new_zeros(images.shape[0], self.head.out_features)
+        # The images still in doubt, and the share of each one's answer that is still to be given.
+        rows, share = torch.arange(images.shape[0], device=images.device), images.new_ones(images.shape[0], 1)
+        maxima, seen = dict[int, Tensor](), [0] * len(self.pools)
+        for stage, head in zip(self.stages, self.early_heads, strict=True):
+            maxima, seen = self._raised(maxima, images, seen, stage.turns), stage.turns
+            scores = head(torch.cat(list(maxima.values()), dim=1))
+            doubt = ((1 - self.lead(scores, scores) / stage.margin) / BAND + 0.5).clamp(0, 1)[:, None]
+            outputs = outputs.index_add(0, rows, share * (1 - doubt) * scores)
+            going_on = doubt[:, 0].nonzero()[:, 0]
+            if torch.compiler.is_exporting():
+                torch._check(going_on.shape[0] > 1)  # The graph is the same for fewer, but tracing must know a case.
+            elif not len(going_on):
+                return outputs
+            images, rows, share = images[going_on], rows[going_on], (share * doubt)[going_on]
+            maxima = {trunk: values[going_on] for trunk, values in maxima.items()}
+        maxima = self._raised(maxima, images, seen, [len(self.turns)] * len(self.pools))
+        return outputs.index_add(0, rows, share * self.head(torch.cat(list(maxima.values()), dim=1)))
+
+    def outputs_and_rough_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The features are every trunk's for the canonical pose alone."""
+        nothing, one = [0] * len(self.pools), [1] * len(self.pools)
+        features = self._raised({}, canonical_pose(images, self.turns), nothing, one)
+        return self(images), torch.cat(list(features.values()), dim=1)
+
+    def features(self, images: Tensor) -> Tensor:
+        return super().features(canonical_pose(images, self.turns))
