@@ -64,3 +64,12 @@ def test_the_encoder(codes, channels, side, stride, cell):
         buffer.add_(torch.randn_like(buffer) * 0.1)
     found = copy.deepcopy(encoder).to(DEVICE)(images.to(DEVICE))
     assert torch.allclose(found.cpu().double(), encoder.double()(images.double()), atol=1e-4)
+
+
+@pytest.mark.usefixtures("untrained")
+def test_the_default_cascade_is_invariant_and_close_to_the_cpus():
+    images, labels = shapes(30)
+    model = op.TIPoolClassifier(effort="quick", image_size=32, random_state=0).fit(images, labels)
+    on_gpu = model.predict_proba(images)
+    assert op.invariance_error(model, images[:4]) < 1e-4
+    assert np.abs(model.set_params(device="cpu").predict_proba(images) - on_gpu).mean() < 0.005

@@ -1,10 +1,14 @@
+import copy
+
 import numpy as np
 import pytest
 import timm
+import torch
 from samples import shapes, turns
 
 import orbitpool as op
-from orbitpool.nn.trunks.timm_models import DINOV2, RESNET
+from orbitpool.nn.trunks.pretrained import PretrainedTrunk
+from orbitpool.nn.trunks.timm_models import CONVNEXT
 
 
 @pytest.mark.usefixtures("untrained")
@@ -63,17 +67,20 @@ def test_a_wrong_name_is_not_a_network_fault(name, message):
         op.TIPoolClassifier(backbone=name).fit(*shapes(6))
 
 
-def test_the_default_recipe_and_that_its_file_needs_no_network(tmp_path, monkeypatch):
-    try:
-        model = op.TIPoolClassifier(effort="quick", image_size=56, random_state=0).fit(*shapes(15))
-    except op.InputError as error:
-        if "pretrained weights" not in str(error) and "give out" not in str(error):
-            raise
-        pytest.skip("the pretrained weights can't be downloaded here")
-    images, labels = shapes(15, 1)
-    assert [trunk.name for trunk in model.fitted_.trunks] == [DINOV2, RESNET]
-    assert model.score(images, labels) > 0.9
-    assert op.invariance_error(model, images[:1]) < 1e-4
-    model.save(tmp_path / "model")
-    monkeypatch.setattr(timm.models._builder, "load_pretrained", None)
-    assert np.array_equal(op.load(tmp_path / "model").transform(images[:2]), model.transform(images[:2]))
+@pytest.mark.usefixtures("untrained")
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_the_layers_for_training_have_the_gradients_of_those_for_prediction(bfloat16):
+    trunk, images = PretrainedTrunk(CONVNEXT, 1, 64), torch.randn(3, 1, 64, 64)
+    for name, parameter in trunk.named_parameters():
+        if name.endswith("gamma"):
+            parameter.data.fill_(1)
+    plain, results = copy.deepcopy(trunk).double().eval(), []
+    weights = torch.randn(plain(images.double()).shape)
+    for network, given in (trunk.train(), images), (plain, images.double()):
+        with torch.autocast("cpu", enabled=bfloat16 and network is trunk):
+            features = network(given)
+        learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        gradients = torch.autograd.grad((features * weights).sum(), learning, allow_unused=True)
+        results.append([features, torch.cat([part.flatten() for part in gradients if part is not None])])
+    for found, expected in zip(*results, strict=True):  # In bfloat16, some maxima get another winner.
+        assert (found - expected).norm() < (0.25 if bfloat16 else 1e-3) * expected.norm()

@@ -9,7 +9,9 @@ from samples import python
 import orbitpool as op
 from orbitpool.kernels import threads
 from orbitpool.kernels.copies import stacked_copies
-from orbitpool.kernels.ops import conv_pool, linear_max
+from orbitpool.kernels.ops import biased_gelu, conv_pool, depthwise, linear_max
+
+CHECKS = "test_schema", "test_autograd_registration", "test_faketensor"
 
 
 def naive_conv_pool(x, weight, bias, pad):
@@ -20,7 +22,7 @@ def naive_linear_max(x, weight, bias):
     return F.linear(x, weight, bias).relu().max(0).values
 
 
-def assert_same(fast, naive, shapes, dtype):
+def assert_same(fast, naive, shapes, dtype, tolerance=1e-5):
     """Inputs are exact in bfloat16, so that both precisions pick the same winners as float64."""
     x, *rest = (torch.randn(shape).bfloat16().float() for shape in shapes)
     inputs = [tensor.requires_grad_() for tensor in (x.to(dtype), *rest)]
@@ -33,7 +35,7 @@ def assert_same(fast, naive, shapes, dtype):
         strict=True,
     )
     for got, want in pairs:
-        assert (got - want).abs().max() <= (1e-5 if got.dtype == torch.float32 else 1e-2) * want.abs().max()
+        assert (got - want).abs().max() <= (tolerance if got.dtype == torch.float32 else 1e-2) * want.abs().max()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -55,6 +57,23 @@ def test_linear_max(copies, inputs, outputs, dtype):
         [(copies, 7, inputs), (outputs, inputs), (outputs,)],
         dtype,
     )
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 9, 40), (2, 1, 1, 16), (2, 13, 7, 64)])
+def test_depthwise(shape):
+    def naive(x, weight, bias):
+        return F.conv2d(x.permute(0, 3, 1, 2), weight, bias, padding=3, groups=len(bias)).permute(0, 2, 3, 1)
+
+    shapes = shape, (shape[3], 1, 7, 7), (shape[3],)
+    assert_same(depthwise, naive, shapes, torch.float32)
+    torch.library.opcheck(depthwise, [torch.randn(size, requires_grad=True) for size in shapes], test_utils=CHECKS)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 1e-2)])
+def test_biased_gelu(dtype, tolerance):
+    shapes = (50, 48), (48,)
+    assert_same(lambda x, b: biased_gelu(2 * x, b), lambda x, b: F.gelu(2 * x + b), shapes, dtype, tolerance)
+    torch.library.opcheck(biased_gelu, [torch.randn(size, requires_grad=True) for size in shapes], test_utils=CHECKS)
 
 
 def test_the_first_of_a_tie_wins_and_nan_is_passed_on():

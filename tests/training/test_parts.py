@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from sklearn.linear_model import Ridge
 
 import orbitpool as op
 from orbitpool.data import splits
 from orbitpool.data.augmentation import Augmenter, Jitter
 from orbitpool.targets.class_heads import balanced_ridge, calibrating_gains
+from orbitpool.targets.classes import Classes
 from orbitpool.targets.estimates import wilson_interval
-from orbitpool.targets.linear_heads import RIDGE
+from orbitpool.targets.linear_heads import RIDGE, ridge
 from orbitpool.training.muon import orthogonalised
 
 
@@ -29,6 +31,30 @@ def test_ridge_in_both_its_forms(count):
     expected = Ridge(RIDGE * 30 * 1.05**2).fit(features, np.eye(3)[labels])
     weight, bias = balanced_ridge(features, labels, 3, trunk_trained=False)
     assert np.allclose(features @ weight.T + bias, expected.predict(features), atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [8, 60])
+def test_ridge_with_nuisance_rows_and_its_left_out_answers(count):
+    features, wanted, nuisance = torch.randn(count, 30), torch.randn(count, 2), torch.randn(2 * count, 30)
+    features = (features - features.mean(0)) / features.std(0, correction=0)
+
+    def naive(kept):
+        """Least squares in float64, with a last column for the bias and rows for each penalty."""
+        penalties = torch.cat([nuisance / 2**0.5, torch.eye(30) * (RIDGE * 30 / 2) ** 0.5 * 1.05])
+        rows = torch.cat([F.pad(features[kept], (0, 1), value=1), F.pad(penalties, (0, 1))]).double()
+        solution = torch.linalg.lstsq(rows, F.pad(wanted[kept], (0, 0, 0, len(penalties))).double()).solution
+        return (features.double() @ solution[:-1] + solution[-1]).float()
+
+    fit, everything = ridge(features, wanted, nuisance=nuisance), torch.arange(count)
+    assert torch.allclose(features @ fit.weight.T + fit.bias, naive(everything), atol=1e-4)
+    assert torch.allclose(fit.left_out()[3], naive(everything != 3)[3], atol=1e-3)
+
+
+def test_features_are_as_reliable_as_they_predict_images_left_out():
+    labels = torch.arange(30) % 3
+    target, noise = Classes.learn(labels.numpy()), torch.randn(30, 200)
+    assert target.reliability(noise, labels) < 0.1
+    assert target.reliability(noise + torch.randn(3, 200)[labels], labels) > 0.9
 
 
 def test_the_blend_finds_the_true_gain_and_ignores_noise():

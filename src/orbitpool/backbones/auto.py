@@ -16,10 +16,10 @@ from orbitpool.training.image.plan import TrainingPlan, TrunkSchedule
 COUNTS = 10, 400, 1200, 1500
 STEPS = {
     "quick": {RESNET: (400, 360, 180, 180)},
-    "standard": {RESNET: (300, 640, 320, 320), CONVNEXT: (200, 620, 570, 570)},
+    "standard": {RESNET: (300, 760, 420, 420), CONVNEXT: (200, 600, 780, 780)},
     "thorough": {RESNET: (900, 2400, 2400, 2400), CONVNEXT: (600, 2400, 2400, 2400)},
 }
-BATCH, LEARNING_RATES = 16, {RESNET: 1.2e-3, CONVNEXT: 2.5e-4}
+BATCH, LEARNING_RATES = 16, {RESNET: 1.2e-3, CONVNEXT: 3e-4}
 FIRST_HEAD_IMAGES = 400
 COSTS = {DINOV2: 1.5, RESNET: 0.45, CONVNEXT: 0.5}  # Milliseconds for one copy of 96 pixels, in 8 bits on two cores.
 # A magnified object no longer fits in the frame, whereas a scene or a texture still shows what it is.

@@ -39,7 +39,9 @@ def left_out_information(features: Tensor, labels: Tensor, classes: int, prior_g
     scores = ridge(features, torch.eye(classes)[labels], weights).left_out()[judged]
     (gain,) = calibrating_gains(scores[None].double().numpy(), labels[judged].numpy(), prior_gain)
     losses = F.cross_entropy(scores * gain, labels[judged], reduction="none")
-    return max(0, 1 - float(np.average(losses.numpy(), weights=weights[judged].numpy())) / np.log(classes))
+    share = 1 - float(np.average(losses.numpy(), weights=weights[judged].numpy())) / np.log(classes)
+    # Without one of its few images, a class is known less well than it will be.
+    return float(np.clip(share / (1 - 1 / counts[counts > 1].float().mean().item()), 0, 1))
 
 
 def calibrating_gains(scores: np.ndarray, labels: np.ndarray, prior_gain: float) -> np.ndarray:

@@ -97,6 +97,9 @@ class Classes(ImageTarget):
         best_two = outputs.gather(1, ranking.topk(2).indices)
         return best_two[:, 0] - best_two[:, 1]
 
+    def divergence(self, outputs: Tensor, teacher: Tensor) -> float:
+        return float(F.cross_entropy(outputs, teacher.softmax(1)))
+
     def blend(self, scores: np.ndarray, encoded: np.ndarray) -> np.ndarray:
         return calibrating_gains(scores, encoded, RIDGE_GAIN)
 

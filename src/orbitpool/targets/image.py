@@ -98,6 +98,10 @@ class ImageTarget(Target):
         """
         return outputs.new_zeros(outputs.shape[0])
 
+    def divergence(self, outputs: Tensor, teacher: Tensor) -> float:
+        """How far these outputs are from those of a better model."""
+        return float((outputs - teacher).square().mean())
+
     def blend(self, scores: np.ndarray, encoded: np.ndarray) -> np.ndarray:
         """The weight of each trunk's head in the model's outputs, given their (trunk, image, output) on held-out
         images. There may be no such images.

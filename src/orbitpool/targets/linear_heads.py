@@ -45,7 +45,7 @@ def ridge(
         return rows.T @ torch.cholesky_solve(padded.double(), factor).float()
 
     def left_out() -> Tensor:
-        inverse = solved(torch.eye(len(x))) if dual else torch.cholesky_solve(x.T.double(), factor)
+        inverse = solved(torch.eye(len(x))) if dual else torch.cholesky_solve(x.T.double(), factor).float()
         leverage = (x * inverse.T).sum(1, keepdim=True) + weights / weights.sum()
         return y - (targets - x @ solution) / weights.sqrt() / (1 - leverage).clamp(min=1e-5)
 

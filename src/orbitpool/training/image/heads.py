@@ -98,7 +98,7 @@ def fit_trunk(
 ) -> FittedTrunk:
     """First on the training images, to score the validation images; then on both."""
     validation, curve = split.validation, list[float]()
-    finishing = bool(schedule.steps and schedule.finish_on_all and len(validation))
+    finishing = bool(schedule.steps and len(validation))
     if schedule.steps:
         head, share = trainer.temporary_head(schedule, pool), 1 - FINISHING_SHARE * finishing
         curve += trainer.train(schedule, pool, head, split.training, share=share, last=not finishing)

@@ -14,13 +14,13 @@ from orbitpool.runtime.run import Run
 from orbitpool.targets.image import ImageTarget
 from orbitpool.training.image.heads import FittedTrunk, Head, HeadRows, fit_trunk
 from orbitpool.training.image.plan import TrainingPlan
-from orbitpool.training.image.stages import ChosenStage, choose_stages
+from orbitpool.training.image.stages import ChosenStage, HeldOutTrunk, choose_stages
 from orbitpool.training.image.trunks import TrunkTrainer
 from orbitpool.training.labelled import LabelledImages, TrainedModel
 from orbitpool.transforms import TransformSet
 
 HEAD_IMAGES = 20_000  # A head is fitted on at most this many images.
-FROZEN_WEIGHT, SUITED = 1.5, 0.65  # A frozen trunk's weight beside all tuned ones, from this reliability upward.
+FROZEN_WEIGHT, SUITED = 1.2, 0.9  # A frozen trunk's weight beside all tuned ones, from this reliability upward.
 EARLY_LEVELS = 1, 3  # The numbers of turns that a trunk may have seen in a cascade's early stages.
 
 
@@ -35,8 +35,8 @@ def _cross_fitted(target: ImageTarget, scores: np.ndarray, encoded: np.ndarray) 
 def _prior_weights(trunks: Sequence[FittedTrunk]) -> np.ndarray:
     """How much each trunk counts before held-out images have their say, which in a small set is little. The mean is 1.
 
-    Held-out images gave a frozen trunk that suits the images more weight than all fine-tuned ones together, and one
-    that doesn't almost none.
+    Held-out images gave a frozen trunk that suits the images a little more weight than all fine-tuned ones together,
+    and one that doesn't almost none.
     """
     tuned = max(1, sum(trunk.reliability is None for trunk in trunks))
     weights = np.ones(len(trunks))
@@ -60,11 +60,11 @@ def _early_stages(
 ) -> list[ChosenStage]:
     if not (plan.cascade and target.exits_early):
         return []
-    scores = [
-        {level: gain * found for level, found in trunk.validation_scores.items()}
-        for trunk, gain in zip(trunks, gains.tolist(), strict=True)
-    ]
-    return choose_stages(scores, gains / gains.sum(), [schedule.cost for schedule in plan.schedules], target.lead)
+    held_out = []
+    for trunk, gain, schedule in zip(trunks, gains.tolist(), plan.schedules, strict=True):
+        scores = {level: gain * found for level, found in trunk.validation_scores.items()}
+        held_out.append(HeldOutTrunk(scores, gain / gains.sum(), schedule.cost))
+    return choose_stages(held_out, target)
 
 
 def _cascade(

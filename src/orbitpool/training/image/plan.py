@@ -36,8 +36,6 @@ class TrunkSchedule:
     """If true, train with Muon, first on one copy and then on a few pooled ones. If false, with Adam on one copy."""
     pools_angles_itself: bool = False
     """Whether the trunk is invariant to quarter turns already, so that one copy is enough throughout."""
-    finish_on_all: bool = True
-    """Whether the trunk's last steps include the validation images. The final head includes them either way."""
     cost: float = 1.0
     """The time that one copy takes in prediction, in milliseconds on two cores. A cascade's stages are chosen by it."""
 
