@@ -4,7 +4,6 @@ import argparse
 import copy
 import json
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from classification_peers import VIEWS, AveragedProbe, Ensemble, FineTuned, Probe, Scattering, Steerable
@@ -20,7 +19,6 @@ OURS = {
     "quick-scales": {"effort": "quick", "transforms": op.rotations(4) * op.flips() * op.scales(0.7, 1, 1.4)},
     "quick-average": {"effort": "quick", "regions": "average"},
     "quick-learned": {"effort": "quick", "regions": "learned"},
-    "quick-unpooled": {"effort": "quick"},
 }
 
 
@@ -31,20 +29,12 @@ def read(folder, split, per_class=None, seed=0):
     return [op.read_image(paths[row]) for row in rows], labels[rows]
 
 
-def unpooled(backbone, spec, trunk, transforms, fill):
-    return op.nn.TIPool(trunk, op.rotations(1), fill=fill)
-
-
 def fit(method, training, device, seed, allowed):
     if method == "ensemble":
         return Ensemble(device, seed).fit(*training, allowed)
     if method in PEERS:
         return PEERS[method](device, seed).fit(*training)
-    model = op.TIPoolClassifier(device=device, random_state=seed, **OURS[method])
-    if method.endswith("unpooled"):  # The same augmented training, but one copy of each image and no maximum.
-        with mock.patch.object(op.backbones.TrunkBackbone, "pool", unpooled):
-            return model.fit(*training)
-    return model.fit(*training)
+    return op.TIPoolClassifier(device=device, random_state=seed, **OURS[method]).fit(*training)
 
 
 def scores(model, images, labels, turned):

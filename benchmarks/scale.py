@@ -2,11 +2,12 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from itertools import product
+from itertools import cycle, product
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,13 @@ parser.add_argument("--predict", type=int, default=1_000_000, help="files to pre
 parser.add_argument("--side", type=int, default=30_000, help="of the largest image")
 parser.add_argument("--formats", nargs="+", default=["tif", "zarr"], choices=["tif", "zarr"])
 parser.add_argument("--rotations", default="1", help="time grows with it, and memory doesn't")
+parser.add_argument(
+    "--survey",
+    nargs=2,
+    type=Path,
+    metavar=("MODEL", "IMAGES"),
+    help="instead, predict 50,000 files that repeat this folder's images",
+)
 args = parser.parse_args()
 random = np.random.default_rng(0)
 
@@ -63,6 +71,13 @@ def write_large(path, tile, side):
 
 with tempfile.TemporaryDirectory() as name:
     root, options = Path(name), ["--effort", "quick", "--rotations", args.rotations, "--no-flips"]
+    if args.survey:
+        originals = [path for path in sorted(args.survey[1].rglob("*")) if path.is_file()]
+        (root / "survey").mkdir()
+        for index, path in zip(range(50_000), cycle(originals)):
+            shutil.copyfile(path, root / "survey" / f"{index}{path.suffix}")
+        measure("predict 50,000 files", "predict", args.survey[0], root / "survey", "-o", root / "out.csv")
+        sys.exit()
     for count in (args.train // 10, args.train) * bool(args.train):
         data = write_files(root / f"train{count}", count)
         measure(f"train on {count:,} files", "train", data, "-o", root / "model", "--backbone", "compact", *options)

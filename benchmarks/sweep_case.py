@@ -25,9 +25,14 @@ class Case:
     """Smooth noise whose brightness is its class, as TIFF files in class folders."""
 
     def __init__(self, folder, count, side, channels, classes):
-        noise = np.random.default_rng(0).normal(size=(count, side, side, channels))
-        noise = ndimage.gaussian_filter(noise, (0, 2, 2, 0))
         self.folder, self.model, self.classes = folder, folder / "model", classes
+        self.shape = count, side, side, channels
+        self.draw(seed=0)
+
+    def draw(self, seed):
+        """Write the images, in place of any earlier ones."""
+        folder, count, classes = self.folder, self.shape[0], self.classes
+        noise = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=self.shape), (0, 2, 2, 0))
         self.labels, self.masks = np.arange(count) % classes, (noise[..., 0] > 0).astype(np.uint8)
         self.images = (noise * 150 + 80 + self.labels[:, None, None, None] * 100 / classes).clip(0, 255).astype("u1")
         self.paths = [folder / "images" / str(label) / f"{k}.tif" for k, label in enumerate(self.labels)]

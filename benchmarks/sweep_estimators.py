@@ -1,11 +1,11 @@
 """The sweep's estimators and commands, on files, each beside what a user would write or pick instead."""
 
 from functools import partial
-from unittest import mock
 
 import numpy as np
 import torch
 from classification_peers import FineTuned
+from classification_speed import fastest_peer
 from encoder import batched
 from segmentation_peers import Forest
 from sklearn.cluster import MiniBatchKMeans
@@ -44,28 +44,32 @@ def _fine_tuning_seconds(case):
     return seconds[1] + (seconds[2] - seconds[1]) * 390 / 20
 
 
-def _classifier(case, backbone):
-    """Its rows, and then the seconds of the two alternatives."""
+def _classifier(case, backbone, alternative, name):
+    """Its rows, and then the seconds of the two alternatives. `alternative` makes the function that predicts."""
     model, peer = op.TIPoolClassifier(backbone=backbone, effort="quick", random_state=0), _fine_tuning_seconds(case)
     yield "fit, beside a ResNet-18", timed(model.fit, case.paths, case.labels)[1], peer
-    ours, loop = pair(partial(model.predict, case.paths), partial(_loop, StockViews(model), case))
-    yield "predict, beside a loop", ours, loop
+    # A cascade would be sure of its own training images, so it gets others of the same kind.
+    if backbone == "auto":
+        case.draw(seed=1)
+    ours, other = pair(partial(model.predict, case.paths), alternative(model))
+    yield f"predict, beside {name}", ours, other
     model.save(case.model)
-    if backbone == "auto":  # That loop has orbitpool's faster layers; a user's own would have timm's.
-        with mock.patch("orbitpool.nn.trunks.pretrained.use_faster_layers"):
-            stock = partial(_loop, StockViews(op.load(case.model)), case)
-        loop = pair(lambda: None, stock)[1]
-        yield "predict, beside timm's layers", ours, loop
-    yield "predict command", case.command("predict"), case.script() + loop
-    return model, peer, loop
+    yield "predict command", case.command("predict"), case.script() + other
+    return model, peer, other
 
 
 def auto(case):
-    yield from _classifier(case, "auto")
+    def resnet(model):
+        peer = fastest_peer(list(case.images[:8, ..., :3]))
+        return lambda: peer.predict_proba(list(case.read()[..., :3]))
+
+    yield from _classifier(case, "auto", resnet, "a ResNet-18")
 
 
 def compact(case):
-    model, peer, loop = yield from _classifier(case, "compact")
+    model, peer, loop = yield from _classifier(
+        case, "compact", lambda model: partial(_loop, StockViews(model), case), "a loop"
+    )
     start, example = case.script(), torch.from_numpy(case.images[:2]).permute(0, 3, 1, 2).float()
     yield "train command", case.command("train", "--backbone", "compact", "--effort", "quick"), start + peer
     yield "embed command", case.command("embed"), start + loop

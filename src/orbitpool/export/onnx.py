@@ -138,6 +138,7 @@ def to_onnx(model: Predictor) -> tuple[bytes, float]:
 def export_onnx(model: Predictor, path: PathLike) -> float:
     """Write the model with its scaling, Φ and class names; return how far onnxruntime's probabilities differ.
 
+    They are compared with the model's in float32, even where it predicts in 8 bits.
     The input `images` is float32 (batch, channel, height, width) of raw pixel values; the output is `probabilities`.
     """
     check_outputs([Path(path)], model.files, force=True)
