@@ -91,10 +91,11 @@ class Cascade(PooledNetwork):
             scores = head(torch.cat(list(maxima.values()), dim=1))
             doubt = ((1 - self.lead(scores, scores) / stage.margin) / BAND + 0.5).clamp(0, 1)[:, None]
             outputs = outputs.index_add(0, rows, share * (1 - doubt) * scores)
-            going_on = doubt[:, 0].nonzero()[:, 0]
             if torch.compiler.is_exporting():
-                torch._check(going_on.shape[0] > 1)  # The graph is the same for fewer, but tracing must know a case.
-            elif not len(going_on):
+                # Older releases of onnxruntime crash on an empty batch, so the first image goes on even with no share.
+                going_on = ((doubt[:, 0] > 0) | (rows == 0)).nonzero()[:, 0]
+                torch._check(going_on.shape[0] > 1)  # The graph is the same for one, but tracing must know a case.
+            elif not len(going_on := doubt[:, 0].nonzero()[:, 0]):
                 return outputs
             images, rows, share = images[going_on], rows[going_on], (share * doubt)[going_on]
             maxima = {trunk: values[going_on] for trunk, values in maxima.items()}
