@@ -19,7 +19,8 @@ STEPS = {
     "standard": {RESNET: (300, 760, 420, 420), CONVNEXT: (200, 600, 780, 780)},
     "thorough": {RESNET: (900, 2400, 2400, 2400), CONVNEXT: (600, 2400, 2400, 2400)},
 }
-BATCH, LEARNING_RATES = 16, {RESNET: 1.2e-3, CONVNEXT: 3e-4}
+BATCH, LEARNING_RATES = 16, {RESNET: 2e-3, CONVNEXT: 3e-4}
+COARSE_SHARES = {RESNET: 0.55, CONVNEXT: 0.2}  # The ConvNeXt loses more accuracy at a lower resolution.
 FIRST_HEAD_IMAGES = 400
 COSTS = {DINOV2: 1.5, RESNET: 0.45, CONVNEXT: 0.5}  # Milliseconds for one copy of 96 pixels, in 8 bits on two cores.
 # A magnified object no longer fits in the frame, whereas a scene or a texture still shows what it is.
@@ -52,7 +53,9 @@ class AutoBackbone(TimmBackbone):
         for name, steps in STEPS[options.effort].items():
             spec = PretrainedSpec(name=name, size=size, zoom=zoom, stages=4 if name == RESNET else None, quantised=True)
             length = np.interp(count, COUNTS, steps) * max(1, (count / COUNTS[-1]) ** 0.5)
-            schedules.append(TrunkSchedule(spec, int(length), BATCH, LEARNING_RATES[name]))
+            schedules.append(
+                TrunkSchedule(spec, int(length), BATCH, LEARNING_RATES[name], coarse_share=COARSE_SHARES[name])
+            )
         return schedules
 
     def plan(self, data: DatasetStatistics, options: Options) -> TrainingPlan:

@@ -87,9 +87,8 @@ class PretrainedTrunk(nn.Module):
             RegionPool(m.shape[1], _grid(m.shape[2]), 2, "rings") for m in maps if regions != "average"
         )
         self.pools.requires_grad_(regions == "learned")
-        self.frozen, self._rings = frozen, list[Tensor]()
-        if regions == "rings" and not frozen:  # They are fixed, and the same for every channel.
-            self._rings = [self.region_weights(layer)[..., 0].T.contiguous() for layer in range(len(maps))]
+        self.frozen, self.regions = frozen, regions
+        self._rings: dict[tuple[int, int], Tensor] = {}  # (region, pixel) weights, by layer and side.
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode).model.train(mode and not self.frozen)
@@ -118,23 +117,41 @@ class PretrainedTrunk(nn.Module):
         coarse = F.avg_pool2d(maps, side // grid) if side % grid == 0 else maps
         return self.pools[layer](coarse) / coarse.shape[-1] ** 2
 
-    def region_weights(self, layer: int) -> Tensor:
+    def region_weights(self, layer: int, side: int) -> Tensor:
         """(pixel, region, channel): the weights that `region_means` amounts to, which are its gradient."""
-        channels, side = self.map_shapes[layer]
+        channels = self.map_shapes[layer][0]
         with torch.enable_grad(), torch.autocast("cpu", enabled=False):
             maps = torch.zeros(2, channels, side, side, requires_grad=True)
             sums = self.region_means(maps, layer).view(2, channels, 2).diagonal(dim1=0, dim2=2)
             return torch.autograd.grad(sums.sum(), maps)[0].flatten(2).permute(2, 0, 1)
 
     def _pooled(self, maps: Tensor, layer: int) -> tuple[Tensor, Tensor]:
-        if self.training and maps.is_cpu and self._rings:
-            return SumsAndMaxima.apply(maps, self._rings[layer])
+        if self.training and maps.is_cpu and self.regions == "rings" and not self.frozen:
+            if (key := (layer, maps.shape[-1])) not in self._rings:  # They are fixed, and the same for every channel.
+                self._rings[key] = self.region_weights(*key)[..., 0].T.contiguous()
+            return SumsAndMaxima.apply(maps, self._rings[key])
         return self.region_means(maps, layer), F.max_pool2d(maps, maps.shape[2:]).flatten(1)
 
     def forward(self, images: Tensor) -> Tensor:
-        maps, vectors = self._outputs(rescale(images, self.size, self.size * self.zoom / images.shape[-1], "reflect"))
+        return self.features_at(images, self.size)
+
+    def features_at(self, images: Tensor, size: int) -> Tensor:
+        """The features at a working size of this many pixels."""
+        maps, vectors = self._outputs(rescale(images, size, size * self.zoom / images.shape[-1], "reflect"))
         for index, layer in enumerate(maps if self.pools else ()):
             vectors += self._pooled(layer, index)
         if not self.pools:
             vectors += [layer.mean((2, 3)) for layer in maps]
         return torch.cat(vectors, dim=1).reshape(images.shape[0], -1)
+
+
+class CoarseTrunk(nn.Module):
+    """A convolutional trunk at about two thirds of its working size, where a training step takes half the time."""
+
+    def __init__(self, trunk: PretrainedTrunk) -> None:
+        super().__init__()
+        self.trunk, self.size = trunk, min(trunk.size, max(64, trunk.size * 2 // 3 // 16 * 16))
+        self.working_pixels = self.size**2
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.trunk.features_at(images, self.size)

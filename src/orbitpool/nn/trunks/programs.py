@@ -101,7 +101,7 @@ def program_of(trunk: PretrainedTrunk, channels: int, side: int) -> Program:
             x = _normalised(build, x, trunk.model.norm)
             class_tokens.append((x, each))
         evenly = torch.full((map_side**2, 2, width), 1 / map_side**2)
-        sums = build.pool_regions(x, trunk.region_weights(indices.index(index)) if trunk.pools else evenly)
+        sums = build.pool_regions(x, trunk.region_weights(indices.index(index), map_side) if trunk.pools else evenly)
         regions_then_maxima = np.r_[np.c_[each, each + x.channels].ravel(), each + 2 * x.channels]
         pooled.append((sums, regions_then_maxima if trunk.pools else each))
     return build.finish(class_tokens + pooled)

@@ -56,7 +56,7 @@ def _blended(trunks: Sequence[FittedTrunk], levels: Sequence[int], gains: np.nda
 
 
 def _early_stages(
-    trunks: list[FittedTrunk], gains: np.ndarray, plan: TrainingPlan, target: ImageTarget
+    trunks: list[FittedTrunk], gains: np.ndarray, plan: TrainingPlan, target: ImageTarget, images: int
 ) -> list[ChosenStage]:
     if not (plan.cascade and target.exits_early):
         return []
@@ -64,7 +64,7 @@ def _early_stages(
     for trunk, gain, schedule in zip(trunks, gains.tolist(), plan.schedules, strict=True):
         scores = {level: gain * found for level, found in trunk.validation_scores.items()}
         held_out.append(HeldOutTrunk(scores, gain / gains.sum(), schedule.cost))
-    return choose_stages(held_out, target)
+    return choose_stages(held_out, target, images)
 
 
 def _cascade(
@@ -106,7 +106,7 @@ def train_trunks(
     true = encoded[split.validation].numpy()
     gains = prior * data.target.blend(scores, np.resize(true, (scores.shape[1], *true.shape[1:])))
     last = _blended(trunks, [turns] * len(trunks), gains)
-    stages = _early_stages(trunks, gains, plan, data.target)
+    stages = _early_stages(trunks, gains, plan, data.target, len(images))
     network = (
         _cascade(pools, trunks, gains, last, stages, data.target)
         if plan.cascade

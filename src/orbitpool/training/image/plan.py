@@ -36,6 +36,8 @@ class TrunkSchedule:
     """If true, train with Muon, first on one copy and then on a few pooled ones. If false, with Adam on one copy."""
     pools_angles_itself: bool = False
     """Whether the trunk is invariant to quarter turns already, so that one copy is enough throughout."""
+    coarse_share: float = 0.0
+    """The share of a pretrained convolutional trunk's steps that come first, at a lower resolution."""
     cost: float = 1.0
     """The time that one copy takes in prediction, in milliseconds on two cores. A cascade's stages are chosen by it."""
 

@@ -13,6 +13,7 @@ from orbitpool.nn import TIPool
 from orbitpool.nn.canonical import canonical_pose
 from orbitpool.nn.cascade import members_between, turns_of
 from orbitpool.nn.regions import learning_regions
+from orbitpool.nn.trunks.pretrained import CoarseTrunk, PretrainedTrunk
 from orbitpool.nn.trunks.quantised import QuantisedTrunk
 from orbitpool.runtime.devices import fast_precision
 from orbitpool.runtime.processes import gathered, own_share
@@ -135,10 +136,11 @@ class TrunkTrainer:
             ]
             optimisers = muon_and_adam(pool.trunk, head, learning_rate=learning_rate, weight_decay=0.03)
         else:
-            phases, optimisers = (
-                [(single, steps, 1)],
-                _fine_tuning_optimisers(pool, head, learning_rate, 1e-3 if first else 3e-4),
-            )
+            coarse_steps = int(schedule.steps * schedule.coarse_share) * first
+            phases = [(single, steps - coarse_steps, 1)]
+            if coarse_steps and isinstance(pool.trunk, PretrainedTrunk):
+                phases.insert(0, (TIPool(CoarseTrunk(pool.trunk), rotations(1), fill=pool.fill), coarse_steps, 1))
+            optimisers = _fine_tuning_optimisers(pool, head, learning_rate, 1e-3 if first else 3e-4)
         stages = [self._stage(used, head, rows, count, schedule.batch, jitter) for used, count, jitter in phases]
         title = f"{'Training' if first else 'Finishing'} {schedule.trunk.name}"
         return train(nn.ModuleList([pool, head]), stages, optimisers, self.run, title)
