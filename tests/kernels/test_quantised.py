@@ -8,6 +8,7 @@ from numba.core.codegen import get_host_cpu_features
 from samples import python
 
 from orbitpool.kernels.processor import WORD_DOT
+from orbitpool.kernels.quantised.weights import rounded_rows
 from orbitpool.nn.trunks.quantised import QuantisedTrunk
 from orbitpool.nn.trunks.timm_models import CONVNEXT, DINOV2, RESNET
 
@@ -79,3 +80,11 @@ def test_on_processors_with_other_instructions(extra):
     chosen = "float64 and (1-45 or 3-76 or 4-42)"
     result = python("-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen, env=environment)
     assert "3 passed" in result.stdout, result.stdout
+
+
+def test_rounded_weights_cannot_overflow_in_pairs_and_round_to_themselves():
+    matrix = torch.cat([torch.randn(500, 16), torch.rand(500, 16), torch.eye(16) - 0.004, torch.zeros(1, 16)])
+    whole, steps = rounded_rows(matrix)
+    assert whole.abs().max() == (whole[:, 0::2] + whole[:, 1::2]).abs().max() == 127
+    assert ((whole * steps[:, None] - matrix).abs() <= 1.001 * steps[:, None]).all()
+    assert rounded_rows(whole * steps[:, None])[0].equal(whole)

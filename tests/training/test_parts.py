@@ -10,7 +10,7 @@ from orbitpool.data.augmentation import Augmenter, Jitter
 from orbitpool.targets.class_heads import balanced_ridge, calibrating_gains
 from orbitpool.targets.classes import Classes
 from orbitpool.targets.estimates import wilson_interval
-from orbitpool.targets.linear_heads import RIDGE, ridge
+from orbitpool.targets.linear_heads import RIDGE, HeadData, ridge, weighing
 from orbitpool.training.muon import orthogonalised
 
 
@@ -29,7 +29,7 @@ def test_ridge_in_both_its_forms(count):
     features, labels = torch.randn(count, 30), torch.arange(count) % 3
     features /= features.std(0, correction=0)
     expected = Ridge(RIDGE * 30 * 1.05**2).fit(features, np.eye(3)[labels])
-    weight, bias = balanced_ridge(features, labels, 3, trunk_trained=False)
+    weight, bias = balanced_ridge(HeadData(features, labels, torch.ones(count), None, False), 3)
     assert np.allclose(features @ weight.T + bias, expected.predict(features), atol=1e-4)
 
 
@@ -45,7 +45,7 @@ def test_ridge_with_nuisance_rows_and_its_left_out_answers(count):
         solution = torch.linalg.lstsq(rows, F.pad(wanted[kept], (0, 0, 0, len(penalties))).double()).solution
         return (features.double() @ solution[:-1] + solution[-1]).float()
 
-    fit, everything = ridge(features, wanted, nuisance=nuisance), torch.arange(count)
+    fit, everything = ridge(features, wanted, nuisance=weighing(nuisance, count)), torch.arange(count)
     assert torch.allclose(features @ fit.weight.T + fit.bias, naive(everything), atol=1e-4)
     assert torch.allclose(fit.left_out()[3], naive(everything != 3)[3], atol=1e-3)
 
@@ -91,7 +91,7 @@ def test_ridge_keeps_a_small_class_among_many_features():
     def draw(labels):
         return directions[labels] + torch.randn(len(labels), 1000), labels
 
-    weight, bias = balanced_ridge(*draw((torch.arange(105) < 5).long()), 2, trunk_trained=False)
+    weight, bias = balanced_ridge(HeadData(*draw((torch.arange(105) < 5).long()), torch.ones(105), None, False), 2)
     features, labels = draw(torch.arange(400) % 2)
     right = (features @ weight.T + bias).argmax(1) == labels
     assert min(right[::2].float().mean(), right[1::2].float().mean()) > 0.75

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, Field, SerializeAsAny
@@ -13,7 +13,7 @@ from orbitpool.data.preprocessing import Framing
 from orbitpool.data.statistics import DatasetStatistics
 from orbitpool.errors import InputError
 from orbitpool.nn import TIPool
-from orbitpool.nn.cascade import Cascade, EarlyStage
+from orbitpool.nn.cascade import EarlyStage
 from orbitpool.nn.trunks.pretrained import Regions
 from orbitpool.runtime.run import Run
 from orbitpool.training.effort import Effort
@@ -33,6 +33,8 @@ class Options:
     image_size: int | None
     finetune: bool
     regions: Regions
+    unlabelled: bool = False
+    """Whether the heads will then be fitted again with unlabelled images."""
 
 
 class BackboneRecord(BaseModel):
@@ -102,12 +104,11 @@ class TrunkBackbone(Backbone):
     def train(self, data: LabelledImages, options: Options, run: Run) -> tuple[TrainedModel, BackboneRecord]:
         if options.image_size is not None and not 8 <= options.image_size <= MAX_SIZE:
             raise InputError(f"image_size must be from 8 to {MAX_SIZE}, not {options.image_size}.")
-        plan = self.plan(data.statistics, options)
+        plan = replace(self.plan(data.statistics, options), finishing=not options.unlabelled)
         specs = [schedule.trunk for schedule in plan.schedules]
         pools = self._pools(specs, plan.framing, options.transforms, download=True)
         trained = train_trunks(data, options.transforms, pools, plan, run)
-        stages = trained.network.stages if isinstance(trained.network, Cascade) else None
-        return trained, BackboneRecord(trunks=specs, stages=stages)
+        return trained, BackboneRecord(trunks=specs, stages=trained.network.stages)
 
     def rebuild(self, record: BackboneRecord, framing: Framing, transforms: TransformSet) -> Sequence[nn.Module]:
         return self._pools(record.trunks, framing, transforms, download=False)

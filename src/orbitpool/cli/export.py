@@ -29,4 +29,4 @@ def export(
 
         write = op.export_onnx if format == Format.onnx else op.export_bioimageio
         difference = write(op.load(model, device="cpu"), output)
-    announce(output, f"; onnxruntime agrees with the model in float32 to {difference:.0e}")
+    announce(output, f"; onnxruntime agrees with the model to {difference:.0e}")

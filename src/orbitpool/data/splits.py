@@ -61,6 +61,15 @@ def hold_out(strata: np.ndarray, groups: np.ndarray, random: np.random.Generator
     return held
 
 
+def balanced_sample(rows: Tensor, strata: Tensor, limit: int) -> Tensor:
+    """Up to `limit` of `rows`, taken from each stratum in turn. The limit is raised to allow two a stratum."""
+    rows = rows[torch.randperm(len(rows))]
+    rows = rows[strata[rows].argsort(stable=True)]
+    counts = strata[rows].bincount()
+    place = torch.arange(len(rows)) - (counts.cumsum(0) - counts)[strata[rows]]
+    return rows[place.argsort(stable=True)[: max(limit, 2 * len(counts))]].sort().values
+
+
 def folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """The (training rows, validation rows) of each cross-validation fold, stratified and in whole groups."""
     most = min(np.bincount(strata).max(), groups.max() + 1)

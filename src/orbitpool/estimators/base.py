@@ -31,8 +31,10 @@ from orbitpool.runtime.progress_bars import progress_bars
 from orbitpool.runtime.run import Run
 from orbitpool.runtime.seeding import seeded
 from orbitpool.runtime.torch_state import torch_defaults
+from orbitpool.training.memory import Memory
 from orbitpool.version import VERSION
 
+MEMORY = "memory."  # In a model file, the names of a `Memory`'s arrays start with this.
 ESTIMATORS: dict[str, type["Estimator"]] = {}
 """Every class that defines a `kind`, by that kind."""
 
@@ -45,6 +47,8 @@ class Estimator(BaseEstimator, ABC):
     fitted_type: ClassVar[type[Fitted]]
     fitted_: Fitted
     network_: nn.Module
+    memory_: Memory | None = None
+    """What it remembers of its training images. It has no part in the answers."""
     channels: Sequence[int] | None
     channel_axis: int | str | None
     device: str
@@ -142,7 +146,8 @@ class Estimator(BaseEstimator, ABC):
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file that `orbitpool.load` opens. An existing file is replaced atomically."""
-        write_model(path, self.header(), state_arrays(self.network_))
+        remembered = {MEMORY + name: array for name, array in self.memory_.arrays.items()} if self.memory_ else {}
+        write_model(path, self.header(), state_arrays(self.network_) | remembered)
 
     @abstractmethod
     def _build_network(self) -> nn.Module:
@@ -156,7 +161,10 @@ class Estimator(BaseEstimator, ABC):
         self.fitted_, self._fitted_settings = self._parse_fitted(header.fitted), header.settings
         with torch.random.fork_rng([]), torch_defaults():
             self.network_ = self._build_network().eval()
-            self.network_.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+            state = {name: torch.from_numpy(array) for name, array in arrays.items() if not name.startswith(MEMORY)}
+            self.network_.load_state_dict(state)
+        if remembered := {name.removeprefix(MEMORY): array for name, array in arrays.items() if name not in state}:
+            self.memory_ = Memory(remembered)
         return self
 
 

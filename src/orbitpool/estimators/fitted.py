@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, SerializeAsAny, computed_field
 from orbitpool.data.preprocessing import Framing
 from orbitpool.data.statistics import DatasetStatistics
 from orbitpool.io.images.pixels import PixelFormat
+from orbitpool.nn.novelty import NoveltyShape
 from orbitpool.runtime.processes import processes
 from orbitpool.runtime.run import Run
 from orbitpool.targets.base import Target
@@ -75,6 +76,10 @@ class FittedImagePredictor(FittedFraming, FittedPredictor):
     target: SerializeAsAny[ImageTarget]
     features: int
     estimate: HeldOutEstimate | None = None
+    novelty: NoveltyShape | None = Field(default=None, repr=False)
+    """Format 1 has nothing to measure novelty from."""
+    updates: int = 0
+    """How often the heads have been fitted again since the trunks were trained."""
 
 
 def fields_of_every_predictor(

@@ -14,12 +14,11 @@ from orbitpool.estimators.base import Estimator
 from orbitpool.estimators.fitted import FittedFraming
 from orbitpool.io.images.pixels import PixelFormat
 from orbitpool.io.images.sources import ImageInput, one_ahead
-from orbitpool.nn.cascade import Cascade
+from orbitpool.nn.models import PooledNetwork
 from orbitpool.runtime.heap import reusing_memory
 from orbitpool.runtime.progress import progress
 
-FRAMED_VALUES, RAW_VALUES = 2**18, 2**23  # A batch ends when it has this many values after, or before, framing.
-CASCADE_VALUES = 2**21  # A cascade's late stages get few of a batch's images, and need enough for every thread.
+RAW_VALUES = 2**23  # A batch ends when it has this many values before framing, or the network's `batch_values` after.
 BatchFunction = Callable[[Tensor], Tensor]
 
 
@@ -35,20 +34,25 @@ class FramedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         """Batches of raw images, each in parts of one size."""
         batch: list[Tensor] = []
         framed = raw = 0
-        enough = CASCADE_VALUES if isinstance(self.network_, Cascade) else FRAMED_VALUES
         for part in parts:
             batch.append(part)
             framed, raw = framed + part.shape[:2].numel() * self.fitted_.framing.size**2, raw + part.numel()
-            if framed >= enough or raw >= RAW_VALUES:
+            if framed >= getattr(self.network_, "batch_values", PooledNetwork.batch_values) or raw >= RAW_VALUES:
                 yield batch
                 batch, framed, raw = [], 0, 0
         if batch:
             yield batch
 
-    def _apply(
-        self, function: BatchFunction, X: ImageInput, failed: dict[int, str] | None, pixels: PixelFormat | None = None
+    def map_framed(
+        self,
+        function: BatchFunction,
+        X: ImageInput,
+        *,
+        failed: dict[int, str] | None = None,
+        pixels: PixelFormat | None = None,
+        task: str = "Predicting",
     ) -> np.ndarray:
-        """`function` of the framed images, while the next batch is decoded."""
+        """`function` of the framed images, while the next batch is decoded. `failed` is as for `features`."""
         images, results = self.as_images(X), []
         batches = self._decoded(raw_batches(images, pixels or self.fitted_.pixels, failed=failed))
         if len(images) > 32 and not isinstance(images.items, np.ndarray):
@@ -57,7 +61,7 @@ class FramedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         with (
             self.working(),
             self.predicting() as device,
-            progress("Predicting", len(images)) as advance,
+            progress(task, len(images)) as advance,
             reusing_memory(),
         ):
             for parts in batches:
@@ -74,7 +78,7 @@ class FramedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
 
         Given `failed`, an unusable image has no row, and the reason is noted there under its position in `X`.
         """
-        return self._apply(self._batch_features, X, failed)
+        return self.map_framed(self._batch_features, X, failed=failed)
 
     def transform(self, X: ImageInput) -> np.ndarray:
         """(image, feature): the pooled features that the head sees, for clustering and search."""

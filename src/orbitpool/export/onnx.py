@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,30 +17,59 @@ from orbitpool.errors import InputError
 from orbitpool.estimators.predictor import Predictor
 from orbitpool.io.atomic import PathLike, replacing
 from orbitpool.io.outputs import check_outputs
-from orbitpool.nn.cascade import Cascade
+from orbitpool.nn.novelty import appearance_of
 from orbitpool.nn.patches.pool import has_patches
 from orbitpool.nn.trunks.quantised import QuantisedTrunk
 from orbitpool.runtime.progress import progress
 from orbitpool.runtime.torch_state import torch_defaults
+from orbitpool.targets.image import ImageTarget
 from orbitpool.transforms import TransformSet
 
 TOLERANCE = 1e-3  # The most that onnxruntime's output may differ from the model's.
+ROUNDED_TOLERANCE = 0.1  # The same where both round to 8 bits, each in its own way.
 OPSET = 18
 
 
+class _TrunkCall(nn.Module):
+    """Stands in for a quantised trunk while the model is traced: it calls the ONNX function of that trunk."""
+
+    def __init__(self, trunk: QuantisedTrunk, name: str, blank: Tensor) -> None:
+        from orbitpool.export.quantised_graphs import DOMAIN, GraphBuilder
+        from orbitpool.nn.trunks.programs import write_down
+
+        super().__init__()
+        self.prepare, self.operator = trunk.program_input, f"{DOMAIN}::{name}"
+        self.parts, channels, side, _ = self.prepare(blank).shape
+        builder, features = write_down(trunk, channels, side, GraphBuilder)
+        self.function = builder.finish(features, name, OPSET)
+        self.width = sum(len(positions) for _, positions in features)
+
+    def forward(self, images: Tensor) -> Tensor:
+        shape = images.shape[0] * self.parts, self.width
+        features = torch.onnx.ops.symbolic(
+            self.operator, [self.prepare(images)], dtype=images.dtype, shape=shape, version=1
+        )
+        return features.reshape(-1, self.parts * self.width)
+
+
 class _EndToEnd(nn.Module):
-    """The model as one module, from raw pixels to activations, in float32 throughout."""
+    """The model as one module, from raw pixels to activations."""
 
     def __init__(self, model: Predictor) -> None:
         super().__init__()
-        self.network = copy.deepcopy(model.network_).cpu()
-        for trunk in self.network.modules():
-            if isinstance(trunk, QuantisedTrunk):
-                trunk.use_integers = False
-        self.preprocess, self.activation = model.preprocessing_, model.target_.activation
+        self.network: Any = copy.deepcopy(model.network_).cpu()
+        self.preprocess, self.target, self.calls = model.preprocessing_, model.target_, list[_TrunkCall]()
+        for pool in list(self.network.modules()):
+            if isinstance(trunk := getattr(pool, "trunk", None), QuantisedTrunk):
+                blank = self.preprocess(torch.zeros(1, len(self.preprocess.mean), 1, 1))
+                pool.trunk = _TrunkCall(trunk, f"Trunk{len(self.calls)}", blank)
+                self.calls.append(pool.trunk)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.activation(self.network(self.preprocess(images)))
+        images = self.preprocess(images)
+        if isinstance(self.target, ImageTarget):
+            return self.target.answers(*self.network.assess(images, appearance_of(images)))
+        return self.target.activation(self.network(images))
 
 
 def example_images(model: Predictor, count: int, height: int, width: int) -> np.ndarray:
@@ -119,18 +149,16 @@ def to_onnx(model: Predictor) -> tuple[bytes, float]:
     program.model.metadata_props.update(described, transforms=repr(model.transforms_))
     if model.channels is not None:  # The input holds only these channels of the files.
         program.model.metadata_props["channels"] = json.dumps([int(channel) for channel in model.channels])
-    contents = program.model_proto.SerializeToString()
+    proto = program.model_proto
+    proto.functions.extend(call.function for call in module.calls)
+    contents = proto.SerializeToString()
     session, difference = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"]), 0.0
     for shape in [(1, 64, 64), (3, 131, 10)] if free else [(1, *size), (3, *size)]:
         images = example_images(model, *shape)
         (found,) = session.run(None, {"images": images})
-        if isinstance(module.network, Cascade):  # Its own rounding to 8 bits would hide a fault in the file.
-            with torch.no_grad():
-                expected = module(torch.from_numpy(images)).numpy()
-        else:
-            expected = expected_output(model, images)
+        expected = expected_output(model, images)
         difference = np.maximum(difference, (np.abs(found - expected) / np.abs(expected).clip(min=1)).max())
-    if not difference <= TOLERANCE:
+    if not difference <= (ROUNDED_TOLERANCE if module.calls else TOLERANCE):
         raise InputError(f"The export was not kept: onnxruntime's output differs from the model's by {difference:.1e}.")
     return contents, float(difference)
 
@@ -138,7 +166,6 @@ def to_onnx(model: Predictor) -> tuple[bytes, float]:
 def export_onnx(model: Predictor, path: PathLike) -> float:
     """Write the model with its scaling, Φ and class names; return how far onnxruntime's probabilities differ.
 
-    They are compared with the model's in float32, even where it predicts in 8 bits.
     The input `images` is float32 (batch, channel, height, width) of raw pixel values; the output is `probabilities`.
     """
     check_outputs([Path(path)], model.files, force=True)

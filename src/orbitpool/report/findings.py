@@ -53,8 +53,8 @@ def findings(target: Target, model: Predictor, images: Images, y: object) -> Fin
 def _class_findings(target: Classes, model: ImageClassifier, images: Images, y: ArrayLike) -> Findings:
     true, names, file_name = target.encode(y), target.names, _naming(images)
     check_one_label_each(images, len(true))
-    probabilities, features = model.activations_and_rough_features(images)
-    answers, surest = probabilities.argmax(1), np.argsort(-probabilities.max(1), kind="stable")
+    (probabilities, *_), features = model.assess_with_rough_features(images)
+    answers, surest = target.choose(probabilities), np.argsort(-probabilities.max(1), kind="stable")
     wrong, right = (surest[(answers == true)[surest] == correct] for correct in (False, True))
     examples = right if len(right) else surest
 
@@ -71,7 +71,7 @@ def _class_findings(target: Classes, model: ImageClassifier, images: Images, y: 
             "calibration": plots.plot_calibration(model, images, y, probabilities=probabilities),
             "wrong": len(wrong),
             "mistakes": [
-                card(k, f"predicted {names[answers[k]]}, {probabilities[k].max():.0%}") for k in wrong[:SHOWN]
+                card(k, f"predicted {names[answers[k]]}, {probabilities[k, answers[k]]:.0%}") for k in wrong[:SHOWN]
             ],
             "suspects": [
                 card(k, f"{votes} of its {count} nearest are {names[other]}")

@@ -7,33 +7,36 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch import Tensor
 
-from orbitpool.targets.linear_heads import ridge
+from orbitpool.targets.linear_heads import HeadData, ridge
 
 
-def balanced_ridge(
-    features: Tensor, labels: Tensor, classes: int, *, trunk_trained: bool, nuisance: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
+def balanced_weights(labels: Tensor, weights: Tensor, classes: int) -> Tensor:
+    """The images' weights, rescaled so that every class has the same total."""
+    return weights * (weights.sum() / classes / labels.bincount(weights, classes)[labels])
+
+
+def balanced_ridge(data: HeadData, classes: int) -> tuple[Tensor, Tensor]:
     """The weight and bias that score each class, with every class counting the same however few its images.
 
     A class of few images is overfitted, so its new images score far lower than those of a large class. Leave-one-out
     scores measure that shortfall, and the class's scores are raised to make up for it. A trunk that was trained on
     the same images hides part of the shortfall, so the scores are then raised further.
     """
-    counts = labels.bincount(minlength=classes).clamp(min=1).double()
-    one_hot = torch.eye(classes, dtype=torch.float64)[labels]
-    fit = ridge(features, one_hot, (len(labels) / classes / counts)[labels], nuisance)
+    labels, weights = data.encoded, data.weights.double()
+    counts, one_hot = labels.bincount(weights, classes).clamp(min=1), torch.eye(classes, dtype=torch.float64)[labels]
+    fit = ridge(data.features, one_hot, balanced_weights(labels, weights, classes), data.nuisance)
     if (rarity := counts.max() / counts).max() <= 2:
         return fit.weight, fit.bias
-    own_score = ((fit.left_out() * one_hot).sum(0) / counts).clamp(min=1e-3)
+    own_score = ((weights @ (fit.left_out() * one_hot)) / counts).clamp(min=1e-3)
     shortfall = (own_score[counts.argmax()] / own_score).clamp(min=1).minimum(rarity.sqrt())
-    boost = (shortfall * (rarity / 2) ** (0.6 * trunk_trained)).where(rarity > 2, 1)
+    boost = (shortfall * (rarity / 2) ** (0.6 * data.trunk_trained)).where(rarity > 2, 1)
     return (fit.weight * boost[:, None]).float(), (fit.bias * boost).float()
 
 
 def left_out_information(features: Tensor, labels: Tensor, classes: int, prior_gain: float) -> float:
     """The share of the labels' entropy that a ridge head removes, on images that are left out one at a time."""
     counts = labels.bincount(minlength=classes)
-    weights = (len(labels) / classes / counts)[labels]
+    weights = balanced_weights(labels, torch.ones(len(labels)), classes)
     if not (judged := counts[labels] > 1).any():  # A class of one image can't be left out.
         return 1
     scores = ridge(features, torch.eye(classes)[labels], weights).left_out()[judged]

@@ -18,8 +18,8 @@ def reliability(probabilities: np.ndarray, true: np.ndarray) -> np.ndarray:
     return np.array([counts, *(sums / counts.clip(min=1))])[:, counts > 0]
 
 
-def class_metrics(probabilities: np.ndarray, true: np.ndarray) -> Scores:
-    confusion = confusion_matrix(true, probabilities.argmax(1), labels=np.arange(probabilities.shape[1]))
+def class_metrics(probabilities: np.ndarray, chosen: np.ndarray, true: np.ndarray) -> Scores:
+    confusion = confusion_matrix(true, chosen, labels=np.arange(probabilities.shape[1]))
     sizes, (counts, confidence, accuracy) = confusion.sum(1), reliability(probabilities, true)
     recall = recall_by_class(confusion.diagonal(), sizes)
     return {

@@ -5,20 +5,27 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from numpy.typing import ArrayLike
+from pydantic import Field
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 from torch import Tensor
 
 from orbitpool.errors import InputError
 from orbitpool.targets.base import Headline, Scores, TextTable
+from orbitpool.targets.class_guesses import self_trained
 from orbitpool.targets.class_heads import balanced_ridge, calibrating_gains, left_out_information
 from orbitpool.targets.class_metrics import class_metrics
 from orbitpool.targets.estimates import AccuracyEstimate, HeldOutEstimate, percent, recall_by_class
-from orbitpool.targets.image import ImageTarget
+from orbitpool.targets.image import Guesses, ImageTarget
+from orbitpool.targets.linear_heads import HeadData
+from orbitpool.targets.recall import RecallThreshold
 
 RIDGE_GAIN = 9.0  # From ridge scores to logits, where there are no held-out images to measure it on.
+# The most confidence that an unfamiliar image can have. The limit sets in from this novelty, so that nothing jumps.
+UNFAMILIAR_CONFIDENCE, LIMITED_FROM = 0.88, 0.85
 
 
 class Classes(ImageTarget):
@@ -32,6 +39,8 @@ class Classes(ImageTarget):
     dtype: str
     counts: list[int]
     """The number of training images of each class."""
+    thresholds: list[RecallThreshold] = Field(default=[])
+    """Classes that are the answer from a lower probability on, so that fewer of them are missed."""
 
     @classmethod
     def learn(cls, y: ArrayLike) -> Self:
@@ -67,8 +76,32 @@ class Classes(ImageTarget):
     def activation(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)
 
+    def labels(self, encoded: np.ndarray) -> np.ndarray:
+        return self.classes[encoded]
+
+    def knows(self, y: np.ndarray) -> np.ndarray:
+        return np.isin(y.astype(str), self.classes.astype(str))
+
+    def answers(self, outputs: Tensor, novelty: Tensor | None) -> Tensor:
+        """Where the largest probability is above a limit, all are moved toward 1 / classes, which keeps their order."""
+        probabilities, even = self.activation(outputs), 1 / self.outputs
+        if novelty is None:
+            return probabilities
+        onset = ((novelty - LIMITED_FROM) / (1 - LIMITED_FROM)).clamp(0, 1)
+        room = (1 - onset * (1 - UNFAMILIAR_CONFIDENCE) - even) / novelty.clamp(min=1).sqrt()
+        kept = (room / (probabilities.amax(1) - even).clamp(min=1e-9)).clamp(max=1)[:, None]
+        return kept * probabilities + (1 - kept) * even
+
+    def choose(self, activations: np.ndarray) -> np.ndarray:
+        """The number of each image's class: the likeliest of those that pass a threshold of theirs, or else of all."""
+        if not self.thresholds:
+            return activations.argmax(1)
+        limits = np.full(self.outputs, np.inf)
+        limits[self.encode([rule.name for rule in self.thresholds])] = [rule.threshold for rule in self.thresholds]
+        return (activations + (activations >= limits)).argmax(1)
+
     def decode(self, activations: np.ndarray) -> np.ndarray:
-        return self.classes[activations.argmax(1)]
+        return self.classes[self.choose(activations)]
 
     def strata(self, encoded: np.ndarray) -> np.ndarray:
         return encoded
@@ -85,17 +118,20 @@ class Classes(ImageTarget):
     def validation_score(self, outputs: Tensor, encoded: Tensor) -> float:
         return float((outputs.argmax(1) == encoded).float().mean())
 
-    def fit_head(
-        self, features: Tensor, encoded: Tensor, *, trunk_trained: bool, nuisance: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        return balanced_ridge(features, encoded, self.outputs, trunk_trained=trunk_trained, nuisance=nuisance)
+    def fit_head(self, data: HeadData) -> tuple[Tensor, Tensor]:
+        return balanced_ridge(data, self.outputs)
+
+    def guess(self, kernels: Tensor, trunk_weights: Tensor, encoded: Tensor) -> Guesses:
+        return self_trained(kernels, trunk_weights, encoded, self.outputs)
 
     def reliability(self, features: Tensor, encoded: Tensor) -> float:
         return left_out_information(features, encoded, self.outputs, RIDGE_GAIN)
 
     def lead(self, outputs: Tensor, ranking: Tensor) -> Tensor:
-        best_two = outputs.gather(1, ranking.topk(2).indices)
-        return best_two[:, 0] - best_two[:, 1]
+        """It avoids `topk`, on which older releases of onnxruntime crash when a stage gets no image."""
+        best = ranking.argmax(1, keepdim=True)
+        others = ranking.masked_fill(torch.arange(self.outputs, device=ranking.device) == best, -torch.inf)
+        return (outputs.gather(1, best) - outputs.gather(1, others.argmax(1, keepdim=True)))[:, 0]
 
     def divergence(self, outputs: Tensor, teacher: Tensor) -> float:
         return float(F.cross_entropy(outputs, teacher.softmax(1)))
@@ -111,12 +147,17 @@ class Classes(ImageTarget):
         widened[:, self.encode(source.classes)] = activations
         return widened
 
+    def carried_over(self, outputs: Tensor, source: Self) -> Tensor:
+        """A ridge head scores the classes that an image doesn't belong to near zero, and so does this a new class."""
+        same = np.array(source.names, str)[:, None] == np.array(self.names, str)
+        return outputs @ torch.from_numpy(same).to(outputs)
+
     def estimate(self, activations: np.ndarray, y: np.ndarray, groups: np.ndarray) -> HeldOutEstimate:
         true = self.encode(y)
-        return AccuracyEstimate.of(true, activations.argmax(1) == true, groups, self.names)
+        return AccuracyEstimate.of(true, self.choose(activations) == true, groups, self.names)
 
     def metrics(self, activations: np.ndarray, y: ArrayLike) -> Scores:
-        return class_metrics(activations, self.encode(y)) | {"classes": self.classes.tolist()}
+        return class_metrics(activations, self.choose(activations), self.encode(y)) | {"classes": self.names}
 
     def headlines(self, scores: Scores) -> list[Headline]:
         low, high = scores["interval"]
@@ -138,13 +179,15 @@ class Classes(ImageTarget):
         return [(heading, ""), *((f"  {name}", count) for name, count in zip(self.names, self.counts, strict=True))]
 
     def description(self) -> dict[str, Any]:
-        return {"classes": self.names, "counts": self.counts}
+        thresholds = {"thresholds": {rule.name: rule.threshold for rule in self.thresholds}} if self.thresholds else {}
+        return {"classes": self.names, "counts": self.counts} | thresholds
 
     def columns(self) -> list[str]:
         return ["label", "confidence", *(f"p_{name}" for name in self.classes)]
 
     def row(self, activations: np.ndarray) -> list[object]:
-        return [str(self.names[activations.argmax()]), float(activations.max()), *activations.tolist()]
+        chosen = int(self.choose(activations[None])[0])
+        return [str(self.names[chosen]), float(activations[chosen]), *activations.tolist()]
 
     def main_activation(self, activations: np.ndarray) -> tuple[np.ndarray, str]:
         best = activations[0].argmax()

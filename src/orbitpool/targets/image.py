@@ -2,16 +2,27 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from orbitpool.errors import InputError
 from orbitpool.targets.base import Scores, Target
 from orbitpool.targets.estimates import HeldOutEstimate, MetricsEstimate
-from orbitpool.targets.linear_heads import ridge
+from orbitpool.targets.linear_heads import HeadData, ridge
+
+
+class Guesses(NamedTuple):
+    """Labels that the model gave to unlabelled images."""
+
+    rows: Tensor
+    """Which of the unlabelled images."""
+    encoded: Tensor
+    weights: Tensor
+    """How much each counts beside a labelled image."""
 
 
 class ImageTarget(Target):
@@ -56,6 +67,18 @@ class ImageTarget(Target):
         """One image's cells under `columns`."""
         return activations.tolist()
 
+    def labels(self, encoded: np.ndarray) -> np.ndarray:
+        """The inverse of `encode`."""
+        return self.decode(self.activation(torch.from_numpy(encoded)).numpy())
+
+    def knows(self, y: np.ndarray) -> np.ndarray:
+        """For each label, whether it can be encoded."""
+        return np.ones(len(y), bool)
+
+    def answers(self, outputs: Tensor, novelty: Tensor | None) -> Tensor:
+        """The activations, made less sure for unfamiliar images. It is exported to ONNX, so it must use torch alone."""
+        return self.activation(outputs)
+
     def strata(self, encoded: np.ndarray) -> np.ndarray:
         """A number from 0 for each image. Splits keep each stratum's share, and training repeats small strata."""
         return np.zeros(len(encoded), np.int64)
@@ -76,16 +99,17 @@ class ImageTarget(Target):
         """The figure by which settings are chosen; higher is better."""
         return -float(self.example_losses(outputs, encoded).mean())
 
-    def fit_head(
-        self, features: Tensor, encoded: Tensor, *, trunk_trained: bool, nuisance: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """The weight, (output, feature), and bias, (output,), of a linear head on one trunk's pooled (image, feature).
-
-        `trunk_trained` says that the trunk has itself learned from these images. Each row of `nuisance` is a change of
-        the features that shouldn't change the outputs.
-        """
-        fit = ridge(features, encoded, nuisance=nuisance)
+    def fit_head(self, data: HeadData) -> tuple[Tensor, Tensor]:
+        """The weight, (output, feature), and bias, (output,), of a linear head on one trunk's pooled features."""
+        fit = ridge(data.features, data.encoded, data.weights, data.nuisance)
         return fit.weight, fit.bias
+
+    def guess(self, kernels: Tensor, trunk_weights: Tensor, encoded: Tensor) -> Guesses:
+        """Labels for some unlabelled images; by default for none.
+
+        `kernels` is (trunk, image, image), of the labelled images and then the unlabelled ones.
+        """
+        return Guesses(torch.zeros(0, dtype=torch.long), encoded[:0], torch.zeros(0))
 
     def reliability(self, features: Tensor, encoded: Tensor) -> float:
         """From 0 to 1, how well the features of a trunk that has not learned from these images predict their labels."""
@@ -117,6 +141,10 @@ class ImageTarget(Target):
         if source.columns() != self.columns():
             raise InputError("A fold lacks some of the labels, so its answers can't be compared. Use fewer folds.")
         return activations
+
+    def carried_over(self, outputs: Tensor, source: Self) -> Tensor:
+        """A head's (..., output) scores under the target `source`, as scores under this one, which has more labels."""
+        return outputs
 
     def estimate(self, activations: np.ndarray, y: np.ndarray, groups: np.ndarray) -> HeldOutEstimate:
         """What held-out images, of which there is at least one, say about the model."""

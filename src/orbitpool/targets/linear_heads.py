@@ -9,6 +9,20 @@ from torch import Tensor
 RIDGE = 0.2  # The penalty for each feature, once features are standardised.
 
 
+class HeadData(NamedTuple):
+    """What a linear head on one trunk is fitted to."""
+
+    features: Tensor
+    """(image, feature), pooled."""
+    encoded: Tensor
+    weights: Tensor
+    """1 for a labelled image, and less for one whose label is a guess."""
+    nuisance: Tensor | None
+    """Changes of the features that shouldn't change the outputs; see `ridge`."""
+    trunk_trained: bool
+    """Whether the trunk has itself learned from these images."""
+
+
 class RidgeFit(NamedTuple):
     weight: Tensor
     bias: Tensor
@@ -16,21 +30,31 @@ class RidgeFit(NamedTuple):
     """Computes (image, output): what the head would give each image if it had been fitted without it."""
 
 
+def spread_of(features: Tensor) -> Tensor:
+    """What each feature is divided by to standardise it. A nearly constant one must not magnify rounding errors."""
+    deviation = (features - features.mean(0)).square_().mean(0).sqrt()
+    return deviation + 0.05 * deviation.median() + 1e-6
+
+
+def weighing(changes: Tensor, images: float) -> Tensor | None:
+    """Changes of the features as a `nuisance` that counts as much as this many images."""
+    return changes * (images / len(changes)) ** 0.5 if len(changes) else None
+
+
 def ridge(
     features: Tensor, wanted: Tensor, image_weights: Tensor | None = None, nuisance: Tensor | None = None
 ) -> RidgeFit:
     """Fit (image, feature) to (image, output).
 
-    Each row of `nuisance` is a change of the features that shouldn't change the outputs. Together they weigh as much as
-    the images, and take the place of half of the penalty.
+    Each row of `nuisance` is a change of the features that shouldn't change the outputs, and counts like an image of
+    weight 1. They take the place of half of the penalty.
     """
     x, y = features.float(), wanted.float()  # The penalty keeps the system well conditioned, so float32 is enough.
     weights = x.new_ones(len(x), 1) if image_weights is None else image_weights.float()[:, None]
     centre, prior = (weights * x).sum(0) / weights.sum(), (weights * y).sum(0) / weights.sum()
-    spread = x.std(0, correction=0)
-    spread = spread + 0.05 * spread.median() + 1e-6  # A nearly constant feature must not magnify rounding errors.
+    spread = spread_of(x)
     x, targets = (x - centre) / spread * weights.sqrt(), (y - prior) * weights.sqrt()
-    rows = x if nuisance is None else torch.cat([x, nuisance / spread * (len(x) / len(nuisance)) ** 0.5])
+    rows = x if nuisance is None else torch.cat([x, nuisance / spread])
     dual = len(rows) < x.shape[1]  # With fewer rows than features, the dual form has the smaller matrix.
     gram = (rows @ rows.T if dual else rows.T @ rows).double()
     penalty = RIDGE * x.shape[1] / (1 if nuisance is None else 2)

@@ -16,8 +16,8 @@ from orbitpool.data.transform_checks import check_transforms
 from orbitpool.errors import InputError
 from orbitpool.io.images.sources import Images
 from orbitpool.nn.models import PooledNetwork
-from orbitpool.targets.estimates import HeldOutEstimate
 from orbitpool.targets.image import ImageTarget
+from orbitpool.training.memory import Examples, Memory
 from orbitpool.transforms import TransformSet
 
 
@@ -56,12 +56,10 @@ class LabelledImages:
         """Check Φ against these images. `framed` maps image indices to the network's input."""
         check_transforms(transforms, framed, self.strata, self.groups, self.target.stratum_names())
 
-    def estimate(self, outputs: np.ndarray, rows: Tensor) -> HeldOutEstimate | None:
-        """The validation estimate, from the network's (image, output) outputs for the held-out `rows`."""
-        if not len(rows):
-            return None
-        activations = self.target.activation(torch.from_numpy(outputs)).numpy()
-        return self.target.estimate(activations, self.y[rows.numpy()], self.groups[rows.numpy()])
+    def examples(self, rows: Tensor, unseen: Tensor, appearance: Tensor, by_trunk: list[Tensor]) -> Examples:
+        columns = self.encoded, self.groups.astype(np.int64), np.array(self.statistics.duplicates.fingerprints)
+        encoded, groups, fingerprints = (torch.from_numpy(column)[rows] for column in columns)
+        return Examples(encoded, groups, fingerprints, unseen, torch.zeros_like(unseen), appearance, by_trunk)
 
 
 def check_one_label_each(images: Images, labels: int) -> None:
@@ -76,4 +74,4 @@ class TrainedModel(NamedTuple):
     framing: Framing
     curve: list[float]
     """The training loss over time."""
-    estimate: HeldOutEstimate | None
+    memory: Memory

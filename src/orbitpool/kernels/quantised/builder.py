@@ -13,6 +13,7 @@ from orbitpool.kernels.processor import allocate
 from orbitpool.kernels.quantised.attention import scratch_size
 from orbitpool.kernels.quantised.instructions import (
     BUFFERS,
+    CACHE_LINE,
     INSTRUCTION,
     PACKED,
     PANEL,
@@ -21,12 +22,11 @@ from orbitpool.kernels.quantised.instructions import (
     Operation,
 )
 from orbitpool.kernels.quantised.program import Program
-
-ALIGNMENT = 16  # Rows and constants start on a cache line, which holds this many 32-bit numbers.
+from orbitpool.kernels.quantised.weights import rounded_rows
 
 
 def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return -(-size // CACHE_LINE) * CACHE_LINE
 
 
 def _widened(values: Tensor, channels: int) -> Tensor:
@@ -66,7 +66,7 @@ class Builder:
     def _constant(self, values: np.ndarray | Tensor) -> int:
         array = values.detach().float().numpy() if isinstance(values, Tensor) else values
         words = np.ascontiguousarray(array).ravel().view(np.int32)
-        self.constants += [words, np.zeros(-len(words) % ALIGNMENT, np.int32)]
+        self.constants += [words, np.zeros(-len(words) % CACHE_LINE, np.int32)]
         start, self.constants_size = self.constants_size, self.constants_size + _aligned(len(words))
         return start
 
@@ -121,8 +121,7 @@ class Builder:
         quantised, ranges = self._map(height, width, length), self._map(height, width, 2)
         gains = self._constant(_widened(input_gain, x.channels).repeat(weight.shape[-1]))
         self._add(Operation.QUANTISE, x, quantised, scratch=ranges, gain=gains, **patches)
-        gain = matrix.abs().amax(1).clamp(min=1e-20) / 127
-        whole = (matrix / gain[:, None]).round_()
+        whole, gain = rounded_rows(matrix)
         packed = whole.numpy().astype(WEIGHT_TYPE).view(np.int32)[panels].swapaxes(1, 2)
         fields |= {"weights": self._constant(packed), "gain": self._constant(gain), "length": length}
         fields |= {"sums": self._constant(whole.sum(1) * gain), "scratch": ranges}

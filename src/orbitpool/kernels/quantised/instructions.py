@@ -15,6 +15,7 @@ from orbitpool.kernels.processor import BYTE_DOT, LANES, REGISTERS
 ROWS, PANEL = 6, (4 if REGISTERS == 32 else 2) * LANES
 # The types of quantised inputs and weights, and how many of them a 32-bit lane holds. The values have 8 bits in both.
 INPUT_TYPE, WEIGHT_TYPE, PACKED = (np.uint8, np.int8, 4) if BYTE_DOT else (np.int16, np.int16, 2)
+CACHE_LINE = 16  # In 32-bit numbers. Rows and constants start on one.
 
 layer = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 

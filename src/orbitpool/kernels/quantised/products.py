@@ -11,7 +11,7 @@ from numba import float32
 from orbitpool.kernels.gelu import gelu
 from orbitpool.kernels.maxima import helper
 from orbitpool.kernels.processor import LANES
-from orbitpool.kernels.quantised.instructions import PACKED, PANEL, ROWS, Activation, layer
+from orbitpool.kernels.quantised.instructions import CACHE_LINE, PACKED, PANEL, ROWS, Activation, layer
 from orbitpool.kernels.tile import load, prefetch, store, zeros
 from orbitpool.kernels.tile_math import (
     add,
@@ -25,8 +25,6 @@ from orbitpool.kernels.tile_math import (
     rows,
     smaller,
 )
-
-CACHE_LINE = 16  # In 32-bit numbers.
 
 
 @helper

@@ -24,7 +24,7 @@ class ConvolvedLinear(nn.Linear):
 
 
 class TrainingMlp(nn.Module):
-    """ConvNeXt's two 1 × 1 convolutions. In bfloat16 on a CPU, they train twice as fast as linear layers."""
+    """ConvNeXt's two 1 × 1 convolutions. In bfloat16 on a CPU they run as linear layers, which train twice as fast."""
 
     def __init__(self, mlp: Any) -> None:
         super().__init__()

@@ -87,10 +87,13 @@ ARCHITECTURES = {RESNET: (_resnet, 3), CONVNEXT: (_convnext, 0), DINOV2: (_trans
 
 
 @torch.no_grad()
-def program_of(trunk: PretrainedTrunk, channels: int, side: int) -> Program:
-    """The trunk, for images of this side that `in_triplets` has left with this many channels."""
+def write_down(trunk: PretrainedTrunk, channels: int, side: int, builder: Any) -> tuple[Any, list[Any]]:
+    """A `Builder`, or a class with the same methods, that holds the trunk; and the features to `finish` it with.
+
+    It is for images of this side that `program_input` has left with this many channels.
+    """
     layers_of, margin = ARCHITECTURES[trunk.name]
-    build = Builder(resampling_matrix(side, trunk.size, trunk.size * trunk.zoom / side, True), channels, margin)
+    build = builder(resampling_matrix(side, trunk.size, trunk.size * trunk.zoom / side, True), channels, margin)
     class_tokens, pooled, indices = [], list[tuple[Map, np.ndarray]](), trunk.options["indices"]
     for index, x in zip(range(indices[-1] + 1), layers_of(build, trunk.model), strict=False):
         if index not in indices:
@@ -104,4 +107,9 @@ def program_of(trunk: PretrainedTrunk, channels: int, side: int) -> Program:
         sums = build.pool_regions(x, trunk.region_weights(indices.index(index), map_side) if trunk.pools else evenly)
         regions_then_maxima = np.r_[np.c_[each, each + x.channels].ravel(), each + 2 * x.channels]
         pooled.append((sums, regions_then_maxima if trunk.pools else each))
-    return build.finish(class_tokens + pooled)
+    return build, class_tokens + pooled
+
+
+def program_of(trunk: PretrainedTrunk, channels: int, side: int) -> Program:
+    build, features = write_down(trunk, channels, side, Builder)
+    return build.finish(features)

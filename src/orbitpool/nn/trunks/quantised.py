@@ -1,7 +1,7 @@
 """A pretrained trunk that predicts in 8-bit integers on processors that have instructions for it.
 
 Its weights are rounded to 8 bits once it is trained, and are kept as float32. Every device and an exported model
-therefore compute the same network, and differ only in whether each layer's input is rounded too.
+therefore compute the same network, and differ only in whether and how each layer's input is rounded too.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
+from orbitpool.kernels.quantised.weights import rounded_rows
 from orbitpool.nn.execution.fusion import eager
 from orbitpool.nn.trunks.pretrained import PretrainedTrunk
 
@@ -44,7 +45,6 @@ class QuantisedTrunk(PretrainedTrunk):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.use_integers = True
         for layer in self._quantised_layers():
             layer.register_buffer("input_gain", torch.ones(layer.weight.shape[1]))
 
@@ -74,9 +74,10 @@ class QuantisedTrunk(PretrainedTrunk):
             columns = rows.transpose(0, 1).flatten(1).norm(dim=1) / size
             gain = (columns + QUIET_CHANNEL * columns.mean() + 1e-12) ** (1 - INPUT_EXPONENT) / size**INPUT_EXPONENT
             layer.input_gain = gain / gain.mean()
-            scaled = weight / _by_input_channel(layer.input_gain, weight)
-            step = scaled.abs().amax(tuple(range(1, weight.ndim)), keepdim=True).clamp(min=1e-20) / 127
-            weight.copy_((scaled / step).round() * step * _by_input_channel(layer.input_gain, weight))
+            gains = _by_input_channel(layer.input_gain, weight)
+            channels_last = (weight / gains).movedim(1, -1)
+            whole, steps = rounded_rows(channels_last.flatten(1))
+            weight.copy_((whole * steps[:, None]).view(channels_last.shape).movedim(-1, 1) * gains)
 
     def train(self, mode: bool = True) -> Self:
         if mode:  # Fused optimisers change the weights without counting it as an edit.
@@ -93,12 +94,16 @@ class QuantisedTrunk(PretrainedTrunk):
             _compiled[self] = found
         return found.program
 
+    def program_input(self, images: Tensor) -> Tensor:
+        """A program takes a grey image as it is, where the model takes it three times."""
+        return images if images.shape[1] == 1 else self.in_triplets(images)
+
     def forward(self, images: Tensor) -> Tensor:
-        predicting = self.use_integers and not (self.training or torch.is_grad_enabled()) and eager()
+        predicting = not (self.training or torch.is_grad_enabled()) and eager()
         if predicting and images.is_cpu and images.dtype == torch.float32:
             from orbitpool.kernels.processor import WORD_DOT
 
             if WORD_DOT:
-                inputs = images if images.shape[1] == 1 else self.in_triplets(images)
+                inputs = self.program_input(images)
                 return self._program(*inputs.shape[1:3])(inputs).reshape(len(images), -1)
         return super().forward(images)

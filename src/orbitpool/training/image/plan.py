@@ -55,5 +55,7 @@ class TrainingPlan:
     """A trunk that goes on training after validation gets its first head, which is then dropped, from this many."""
     zooms: tuple[float, ...] = ()
     """The heads learn to give the same outputs for images that are magnified by these factors."""
+    finishing: bool = True
+    """Whether the trunks end by learning from the validation images too. If not, later heads can be scored on those."""
     cascade: bool = False
     """Whether the model is a `Cascade`. Its framing must then be exact."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +9,7 @@ from torch.optim import Optimizer
 
 from orbitpool.data.augmentation import Augmenter
 from orbitpool.nn import TIPool
-from orbitpool.nn.canonical import canonical_pose
-from orbitpool.nn.cascade import members_between, turns_of
+from orbitpool.nn.cascade import maxima_by_level
 from orbitpool.nn.regions import learning_regions
 from orbitpool.nn.trunks.pretrained import CoarseTrunk, PretrainedTrunk
 from orbitpool.nn.trunks.quantised import QuantisedTrunk
@@ -44,6 +42,11 @@ def _fine_tuning_optimisers(pool: TIPool, head: nn.Module, trunk_lr: float, head
     return optimisers + adam((regions, 0.02), weight_decay=0) if regions else optimisers
 
 
+def pooled_by_level(pool: TIPool, images: Tensor, levels: Sequence[int], *, cascade: bool) -> Tensor:
+    """(image, level, feature). Only a cascade has levels below the whole of Φ."""
+    return maxima_by_level(pool, images, levels) if cascade else pool(images)[:, None]
+
+
 @dataclass
 class TrunkTrainer:
     """The data and settings that all trunks of one model share."""
@@ -66,9 +69,9 @@ class TrunkTrainer:
             pool.trunk.quantise(self._batch(rows[:: -(-len(rows) // CALIBRATION_IMAGES)]))
 
     def features(self, pool: TIPool, rows: Tensor, title: str, levels: Sequence[int], zoom: float = 1) -> Tensor:
-        """(level, row, feature): the maxima over the first so many of Φ's turns, for each of the `levels`.
+        """(row, level, feature): the maxima over the first so many of Φ's turns, for each of the `levels`.
 
-        Only a cascade has levels below the whole of Φ. With several processes, each computes a share of the rows.
+        With several processes, each computes a share of the rows.
         """
         parts, framing = [], self.plan.framing
         size, own = min(256, max(1, 2**22 // self.images[0].numel())), own_share(len(rows))
@@ -77,16 +80,9 @@ class TrunkTrainer:
                 images = self._batch(rows[first : min(first + size, own.stop)])
                 images = rescale(images, framing.size, zoom, framing.fill)
                 with fast_precision(self.run.device):
-                    parts.append(self._maxima(pool.eval(), images, levels).float().cpu())
+                    parts.append(pooled_by_level(pool.eval(), images, levels, cascade=self.plan.cascade).float().cpu())
                 advance(len(images))
-        return torch.cat(gathered(parts), dim=1)
-
-    def _maxima(self, pool: TIPool, images: Tensor, levels: Sequence[int]) -> Tensor:
-        if not self.plan.cascade:
-            return pool(images)[None]
-        images = canonical_pose(images, turns_of(self.transforms))
-        added = (pool.over(images, members_between(self.transforms, *ends)) for ends in pairwise([0, *levels]))
-        return torch.stack(list(accumulate(added, torch.maximum)))
+        return torch.cat(gathered(parts))
 
     def temporary_head(self, schedule: TrunkSchedule, pool: TIPool) -> nn.Module:
         """The head that a trunk learns under. The model's own is fitted afterwards, on the maximum over all of Φ."""

@@ -14,6 +14,7 @@ from orbitpool.training.labelled import LabelledImages, TrainedModel
 from orbitpool.training.regions.code_store import CodeStore
 from orbitpool.training.regions.objective import LinearTask, Objective, Penalties
 from orbitpool.training.regions.solvers import Solver
+from orbitpool.training.remembering import remember
 
 FINISHING_SHARE = 0.25  # The share of the iterations that is run on all images, after validation.
 
@@ -49,5 +50,6 @@ def fit_on_codes(
         weight, bias = gain * torch.cat(weights, dim=1), gain * sum(biases, objective.bias)
         network = PooledNetwork.with_head([store.pool for store in stores], weight, bias)
         value = objective.value(split.everything) if objective.augment_size == 1 or not curve else curve[-1]
-    model = TrainedModel(network.to(run.device).eval(), framing, curve, data.estimate(outputs, validation))
+    network.to(run.device).eval()
+    model = TrainedModel(network, framing, curve, remember(network, framing, data, split, gain * outputs))
     return RegionFit(model, value, iterations)
