@@ -15,7 +15,7 @@ from orbitpool.training.image.plan import TrainingPlan, TrunkSchedule
 # for every image, so the ResNet, which matters most on small sets, gives up steps as the set grows.
 COUNTS = 10, 400, 1200, 1500
 STEPS = {
-    "quick": {RESNET: (400, 360, 180, 180)},
+    "quick": {RESNET: (400, 330, 170, 170)},
     "standard": {RESNET: (300, 760, 420, 420), CONVNEXT: (200, 600, 780, 780)},
     "thorough": {RESNET: (900, 2400, 2400, 2400), CONVNEXT: (600, 2400, 2400, 2400)},
 }

@@ -51,9 +51,9 @@ def ridge(
     """
     x, y = features.float(), wanted.float()  # The penalty keeps the system well conditioned, so float32 is enough.
     weights = x.new_ones(len(x), 1) if image_weights is None else image_weights.float()[:, None]
-    centre, prior = (weights * x).sum(0) / weights.sum(), (weights * y).sum(0) / weights.sum()
+    centre, prior = weights[:, 0] @ x / weights.sum(), (weights * y).sum(0) / weights.sum()
     spread = spread_of(x)
-    x, targets = (x - centre) / spread * weights.sqrt(), (y - prior) * weights.sqrt()
+    x, targets = (x - centre).div_(spread).mul_(weights.sqrt()), (y - prior) * weights.sqrt()
     rows = x if nuisance is None else torch.cat([x, nuisance / spread])
     dual = len(rows) < x.shape[1]  # With fewer rows than features, the dual form has the smaller matrix.
     gram = (rows @ rows.T if dual else rows.T @ rows).double()
