@@ -2,18 +2,15 @@
 
 import argparse
 import os
-import shutil
-import subprocess
-import sys
 import tempfile
-import time
-from itertools import cycle, product
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import tifffile
 import zarr
 from PIL import Image
+from timing import measure_command
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--train", type=int, default=200_000, help="files to train on")
@@ -21,26 +18,12 @@ parser.add_argument("--predict", type=int, default=1_000_000, help="files to pre
 parser.add_argument("--side", type=int, default=30_000, help="of the largest image")
 parser.add_argument("--formats", nargs="+", default=["tif", "zarr"], choices=["tif", "zarr"])
 parser.add_argument("--rotations", default="1", help="time grows with it, and memory doesn't")
-parser.add_argument(
-    "--survey",
-    nargs=2,
-    type=Path,
-    metavar=("MODEL", "IMAGES"),
-    help="instead, predict 50,000 files that repeat this folder's images",
-)
 args = parser.parse_args()
 random = np.random.default_rng(0)
 
 
 def measure(title, *arguments):
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "orbitpool", *map(str, arguments), "--force"]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    if title:
-        print(f"{title}: {time.perf_counter() - start:.0f} s, peak {usage.ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
+    measure_command(title, *arguments, "--force")
 
 
 def write_files(folder, count):
@@ -71,13 +54,6 @@ def write_large(path, tile, side):
 
 with tempfile.TemporaryDirectory() as name:
     root, options = Path(name), ["--effort", "quick", "--rotations", args.rotations, "--no-flips"]
-    if args.survey:
-        originals = [path for path in sorted(args.survey[1].rglob("*")) if path.is_file()]
-        (root / "survey").mkdir()
-        for index, path in zip(range(50_000), cycle(originals)):
-            shutil.copyfile(path, root / "survey" / f"{index}{path.suffix}")
-        measure("predict 50,000 files", "predict", args.survey[0], root / "survey", "-o", root / "out.csv")
-        sys.exit()
     for count in (args.train // 10, args.train) * bool(args.train):
         data = write_files(root / f"train{count}", count)
         measure(f"train on {count:,} files", "train", data, "-o", root / "model", "--backbone", "compact", *options)

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from classification_speed import fastest_peer
 from PIL import Image
 from scipy import ndimage
 from timing import timed
@@ -39,11 +40,12 @@ def changed_labels(model, images):
 def without_cascade(model):
     plain, head = copy.copy(model), model.network_.head
     plain.network_ = PooledNetwork.with_head(model.network_.pools, head.weight, head.bias).eval()
+    plain.fitted_ = model.fitted_.model_copy(update={"novelty": None})
     return plain
 
 
 def beside_onnx(model, images):
-    """The exported file computes in float32, as a GPU does. Images of another size are first resized for both."""
+    """Images of another size than the exported file takes are first resized for both."""
     import onnxruntime
 
     images = np.array([Image.fromarray(image).resize(model.export_size_[::-1]) for image in images])
@@ -54,12 +56,14 @@ def beside_onnx(model, images):
     batches = np.array_split(pixels, -(-len(pixels) // 32))
     found, seconds = timed(lambda: np.concatenate([session.run(None, {"images": batch})[0] for batch in batches]))
     expected = model.predict_proba(images)
+    peer = fastest_peer(list(images[:8]))
     differences = np.abs(found - expected).max(1)
     return {
         "labels": int((found.argmax(1) != expected.argmax(1)).sum()),
         "mean": round(float(differences.mean()), 4),
         "most": round(float(differences.max()), 3),
         "images/s": round(len(images) / seconds),
+        "times the peer": round(timed(peer.predict_proba, list(images[:96]))[1] / 96 * len(images) / seconds, 2),
     }
 
 

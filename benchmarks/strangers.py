@@ -1,7 +1,5 @@
 """Images that belong to no class of a data set: blank frames, noise, and those of the other sets."""
 
-from pathlib import Path
-
 import numpy as np
 from PIL import Image
 
@@ -14,8 +12,8 @@ def like(image, example):
     return np.asarray(picture.resize(example.shape[1::-1]))
 
 
-def strangers(images, other_folders, count=40, seed=0):
-    """Lists of images by their kind, shaped like these."""
+def strangers(images, own_folder, count=40, seed=0):
+    """Lists of images by their kind, shaped like these. The other sets are those beside `own_folder`."""
     random = np.random.default_rng(seed)
     examples = [images[row].squeeze() for row in random.integers(len(images), size=count)]
     levels = np.linspace(0, 255, count)
@@ -29,8 +27,8 @@ def strangers(images, other_folders, count=40, seed=0):
         "uniform noise": [random.integers(256, size=example.shape, dtype=np.uint8) for example in examples],
         "matched noise": [noise(example, example.mean(), example.std()) for example in examples],
     }
-    for folder in other_folders:
+    for folder in (other for other in sorted(own_folder.parent.iterdir()) if other.is_dir() and other != own_folder):
         paths = op.read_dataset(folder, split="train").images
         chosen = [op.read_image(paths[row]) for row in random.choice(len(paths), count, replace=False)]
-        kinds[Path(folder).name] = [like(image, example) for image, example in zip(chosen, examples, strict=True)]
+        kinds[folder.name] = [like(image, example) for image, example in zip(chosen, examples, strict=True)]
     return kinds

@@ -1,6 +1,7 @@
 """Side-by-side timing, and the plain PyTorch that other times are measured against."""
 
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -43,6 +44,19 @@ def resident_megabytes(field="VmHWM"):
     """This process's peak (VmHWM) or present (VmRSS) memory. Linux only."""
     with open("/proc/self/status") as status:  # noqa: PTH123
         return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1024
+
+
+def measure_command(title, *arguments, **environment):
+    """Run `orbitpool` and, given a title, print its time and peak memory."""
+    start, command = time.perf_counter(), [sys.executable, "-m", "orbitpool", *map(str, arguments)]
+    process = subprocess.Popen(
+        command, env=os.environ | environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    if title:
+        print(f"{title}: {time.perf_counter() - start:.0f} s, peak {usage.ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
 
 
 def in_fresh_process(*arguments):

@@ -20,6 +20,11 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("ORBITPOOL_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
 @pytest.fixture(scope="session")
 def classifier():
     return op.TIPoolClassifier(backbone="compact", effort="quick", random_state=0).fit(*shapes(60, size=None))

@@ -2,9 +2,11 @@ from . import backbones as backbones
 from . import nn as nn
 from . import report as report
 from . import targets as targets
+from .analysis.counts import count as count
 from .analysis.cross_validation import cross_validate as cross_validate
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.invariance import invariance_error as invariance_error
+from .analysis.suggestions import suggest as suggest
 from .backbones import register_backbone as register_backbone
 from .errors import InputError as InputError
 from .estimators.classifier import TIPoolClassifier as TIPoolClassifier
@@ -17,7 +19,9 @@ from .estimators.ti_pool import TIPoolEstimator as TIPoolEstimator
 from .estimators.transfer import transfer_regions as transfer_regions
 from .export.bioimageio import export_bioimageio as export_bioimageio
 from .export.onnx import export_onnx as export_onnx
+from .inference.counts import count_to_csv as count_to_csv
 from .inference.masks import segment_to_folder as segment_to_folder
+from .inference.sorting import suggest_to_folder as suggest_to_folder
 from .inference.tables import embed_to_csv as embed_to_csv
 from .inference.tables import predict_to_csv as predict_to_csv
 from .io.datasets.reading import read_dataset as read_dataset

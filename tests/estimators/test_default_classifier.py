@@ -1,10 +1,11 @@
+import copy
 import pickle
 
 import numpy as np
 import pytest
 import timm
 import torch
-from samples import shapes, turns
+from samples import blobs, shapes, turns
 
 import orbitpool as op
 from orbitpool.backbones import Options, auto
@@ -50,7 +51,9 @@ def test_turns_change_nothing_whatever_the_image(model):
     nearly[3, 9] += 1
     colour = np.random.default_rng(0).integers(256, size=(19, 45, 3), dtype=np.uint8)
     for image in [*mixtures(27)[40::4, 2:], ring, nearly, colour, np.zeros((8, 5), np.uint8), ring[:1, :2]]:
-        assert np.ptp(model.predict_proba(turns(image)), axis=0).max() < 1e-5
+        found = model.assess(turns(image))
+        assert np.ptp(found.activations, axis=0).max() < 1e-5
+        assert np.ptp(found.novelty) < 1e-4
     assert np.ptp(model.transform(turns(colour)), axis=0).max() < 1e-5
 
 
@@ -90,6 +93,17 @@ def test_onnx_has_every_stage_at_any_batch_size(model, tmp_path):
     for index in expected.max(1).argmax(), expected.max(1).argmin():
         assert np.abs(run(images[[index]]) - found[index]).max() < 1e-4
         assert np.ptp(run(turns(images[index])), axis=0).max() < 1e-4
+
+
+def test_an_update_with_unlabelled_images_keeps_the_cascade_whole(model, tmp_path):
+    spots, pool = blobs(12, shape=(24, 24))[0], shapes(20, 4)[0]
+    assert (model.novelty([*spots, np.full((24, 24), 230, np.uint8)]) > 1).all()
+    assert op.suggest(model, pool + spots[:1], 3).max() == 20
+    copy.copy(model).update(spots[:6], ["spots"] * 6, unlabelled=pool).save(tmp_path / "model")
+    updated = op.load(tmp_path / "model")
+    assert updated.score(*shapes(30, 1)) > 0.9
+    assert set(updated.predict(spots[6:])) == {"spots"}
+    assert np.ptp(updated.predict_proba(turns(mixtures(27)[50])), axis=0).max() < 1e-5
 
 
 def test_the_report(model, tmp_path):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import orbitpool
-from orbitpool.cli import demo, embed, evaluate, export, info, predict, report, train
+from orbitpool.cli import count, demo, embed, evaluate, export, info, predict, report, suggest, train
 from orbitpool.cli.option_groups import with_option_groups
 from orbitpool.cli.output import is_leading, tell
 from orbitpool.errors import InputError
@@ -19,6 +19,8 @@ for command in (
     demo.demo,
     train.train,
     predict.predict,
+    suggest.suggest,
+    count.count,
     evaluate.evaluate,
     report.report,
     embed.embed,

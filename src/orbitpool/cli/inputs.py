@@ -137,8 +137,10 @@ def labelled(model: "Predictor", data: Path, split: str, reading: Reading, label
     return Labelled(slices, y[origins], origins if groups is None else groups[origins], table_of(data, split))
 
 
-def unlabelled(model: "Predictor", inputs: Sequence[str], reading: Reading, file_column: str | None) -> "Images":
+def unlabelled(
+    model: "Predictor", inputs: Sequence[str], reading: Reading, file_column: str | None, *, fitting: bool = False
+) -> "Images":
     from orbitpool.io.datasets.reading import list_images
 
-    images = model.as_images(list_images(inputs, file_column=file_column))
+    images = model.as_images(list_images(inputs, file_column=file_column), fitting=fitting)
     return images.each_slice() if reading.each_slice else images

@@ -28,3 +28,9 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     gathering.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     gathering.__annotations__ = {option.name: option.annotation for option in flat}
     return gathering
+
+
+def changed_options(group: Any) -> dict[str, bool]:
+    """For each option of a group, whether it differs from its default."""
+    fields = dataclasses.fields(group)
+    return {f"--{field.name.replace('_', '-')}": getattr(group, field.name) != field.default for field in fields}

@@ -16,6 +16,9 @@ def predict(
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[Path, Option("--output", "-o", help="A CSV for a classifier, a folder for a segmenter.")],
+    sort_into: Annotated[
+        Path | None, Option(help="Also copy each image into this folder, under its label, to be corrected by dragging.")
+    ] = None,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Also write a segmenter's probability maps.")
     ] = False,
@@ -34,6 +37,7 @@ def predict(
     from orbitpool.estimators.image_predictor import ImagePredictor
     from orbitpool.inference.masks import segment_inputs
     from orbitpool.io.datasets.folders import check_exists
+    from orbitpool.io.datasets.sorted_copies import check_sorting_folder
     from orbitpool.runtime.processes import process_group
 
     fitted = open_model(model, device, reading.settings())
@@ -41,10 +45,17 @@ def predict(
         if probabilities or objects or tile_size:
             raise InputError(f"--probabilities, --objects and --tile-size are for segmenters; {model} is a classifier.")
         protect(output, model, *inputs)
+        if sort_into:
+            check_sorting_folder(sort_into, inputs)
         images = unlabelled(fitted, inputs, reading, file_column)
         with process_group(device) as fitted.device:
-            finish(output, len(images), op.predict_to_csv(fitted, images, output, resume=resume, force=force))
+            finish(
+                output,
+                len(images),
+                op.predict_to_csv(fitted, images, output, sort_into=sort_into, resume=resume, force=force),
+            )
         return
+    o.refuse_unused("a segmenter", {"--sort-into": sort_into})
     for given in inputs:
         check_exists(given)
     segmenter = fitted.set_params(**{"tile_size": tile_size} if tile_size else {})

@@ -1,6 +1,6 @@
 """`TIPoolClassifier`."""
 
-from typing import Self, cast
+from typing import Self
 
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
@@ -8,7 +8,6 @@ from sklearn.utils.validation import check_is_fitted
 from orbitpool.estimators.image_predictor import ImageClassifier
 from orbitpool.estimators.ti_pool import FittedTIPool, TIPoolEstimator
 from orbitpool.io.images.sources import ImageInput
-from orbitpool.targets.classes import Classes
 
 
 class TIPoolClassifier(ImageClassifier, TIPoolEstimator):
@@ -52,7 +51,7 @@ class TIPoolClassifier(ImageClassifier, TIPoolEstimator):
     ) -> Self:
         """See `TIPoolEstimator.update`. Thresholds from `require_recall` are set again for the new heads."""
         check_is_fitted(self)
-        wanted = {rule.name: rule.wanted for rule in cast(Classes, self.target_).thresholds}
+        wanted = {rule.name: rule.wanted for rule in self.target_.thresholds}
         super().update(X, y, groups=groups, unlabelled=unlabelled)
         self.require_recall({name: share for name, share in wanted.items() if name in self.classes_.astype(str)})
         return self

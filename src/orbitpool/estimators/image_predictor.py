@@ -162,6 +162,10 @@ class ImagePredictor(FramedEstimator, Predictor):
         """The same, and invariant features for finding similar images, at about twice the cost at the most."""
         return self._assess(self.network_.assess_with_rough_features, X, failed=failed)
 
+    def rough_features(self, X: ImageInput) -> Tensor:
+        """(image, feature): those features alone."""
+        return torch.from_numpy(self.map_framed(self.network_.rough_features, X, task="Comparing the images"))
+
     def activations(self, X: ImageInput, *, failed: dict[int, str] | None = None) -> np.ndarray:
         """(image, output), such as each class's probability. `failed` is as for `features`."""
         return self.assess(X, failed=failed).activations
@@ -190,8 +194,12 @@ class ImageClassifier(ClassifierMixin, ImagePredictor):
     target_type = Classes
 
     @property
+    def target_(self) -> Classes:
+        return cast(Classes, self.fitted_.target)
+
+    @property
     def classes_(self) -> np.ndarray:
-        return cast(Classes, self.target_).classes
+        return self.target_.classes
 
     def predict_proba(self, X: ImageInput) -> np.ndarray:
         """(image, class), in the order of `classes_`."""
@@ -206,7 +214,7 @@ class ImageClassifier(ClassifierMixin, ImagePredictor):
         check_is_fitted(self)
         if self.memory_ is None:
             raise InputError("A model of format 1 has no held-out answers to set a recall from. Train it again.")
-        target, held_out = cast(Classes, self.target_), self.memory_.held_out
+        target, held_out = self.target_, self.memory_.held_out
         probabilities, thresholds = held_out.activations(target), []
         for number, share in zip(target.encode(list(wanted)).tolist(), wanted.values(), strict=True):
             masks = held_out.encoded == number, probabilities.argmax(1) == number

@@ -1,20 +1,16 @@
 """Long jobs over many images: shared between processes, resumable, and not stopped by one bad file."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from orbitpool.errors import InputError
 from orbitpool.estimators.base import Estimator
 from orbitpool.io.digests import digest_of, digest_of_files, unchanged_files
-from orbitpool.io.images.in_memory import as_array
-from orbitpool.io.images.reading import files_of
+from orbitpool.io.images.contents import content_digests
 from orbitpool.io.images.sources import Images
 from orbitpool.io.journal import Entry, Journal, Record, journal_files, records
 from orbitpool.io.outputs import locked, work_path
@@ -122,12 +118,11 @@ class Job:
             if not record["failed"]  # The cause, such as a drive that was away, may have passed.
         }
         journal, pieces = Journal(self._prefix, self._identity), []
-        own, origins = own_share(len(self.images)), self.images.origins()
-        contents = lru_cache(maxsize=1)(self._contents)  # The slices of a stack share one file.
+        own, contents = own_share(len(self.images)), content_digests(self.images)
         with self.model.working(), progress("Predicting", len(own)) as advance:
             for start in own[:: self.piece_size]:
                 indices = range(start, min(start + self.piece_size, own.stop))
-                inputs = digest_of([(self.images.name(index), contents(origins[index])) for index in indices])
+                inputs = digest_of([(self.images.name(index), contents(index)) for index in indices])
                 outputs, failed = self.outputs_of(indices), dict[int, str]()
                 entry = finished.get((inputs, digest_of(self._digests(outputs)))) if finished else None
                 if entry is None:
@@ -144,11 +139,3 @@ class Job:
             journal.add(record)
         rows = self.work(indices, failed)
         return journal.add(record | {"failed": bool(failed), "files": self._digests(outputs), "rows": rows})
-
-    def _contents(self, number: int) -> str:
-        item = self.images.items[number]
-        if isinstance(item, str | os.PathLike):
-            return digest_of_files(files_of(item))
-        palette = item.getpalette() if hasattr(item, "getpalette") else None
-        pixels = as_array(item)
-        return digest_of(palette, {"pixels": np.asarray(pixels), "missing": np.asarray(np.ma.getmask(pixels))})

@@ -43,6 +43,11 @@ def digest_of_files(paths: Iterable[PathLike]) -> str:
     return digest.hexdigest()
 
 
+def digest_of_bytes(contents: bytes) -> str:
+    """What `digest_of_files` gives for one file with these contents."""
+    return hashlib.sha256(contents + b"\0").hexdigest()
+
+
 def unchanged_files(folder: PathLike, recorded: Mapping[str, str | None]) -> dict[Path, str]:
     """The files that still have their recorded digests, by resolved path. A record of None matches any contents.
 

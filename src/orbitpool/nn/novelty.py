@@ -58,13 +58,14 @@ class Appearance(nn.Module):
         self.whitening = nn.Buffer(torch.eye(STATISTICS * channels))
         self.limit, self.least_structure = nn.Buffer(torch.ones(())), nn.Buffer(torch.zeros(()))
 
-    def deviations(self, appearance: Tensor) -> Tensor:
-        """(image, class, statistic), in standard deviations along uncorrelated axes."""
-        return (appearance @ self.whitening)[:, None] - self.centres @ self.whitening
+    def deviations_from(self, appearance: Tensor, classes: Tensor) -> Tensor:
+        """How each image differs from one class, in standard deviations along uncorrelated axes."""
+        return (appearance - self.centres[classes]) @ self.whitening
 
     def distance(self, appearance: Tensor) -> Tensor:
         """The Mahalanobis distance to the nearest class."""
-        return self.deviations(appearance).square().sum(2).amin(1).sqrt()
+        deviations = (appearance @ self.whitening)[:, None] - self.centres @ self.whitening
+        return deviations.square().sum(2).amin(1).sqrt()
 
     def forward(self, appearance: Tensor) -> Tensor:
         """Positive for an image that is further from every class, or more like noise, than ordinary images are."""

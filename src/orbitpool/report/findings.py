@@ -1,6 +1,5 @@
 """The part of the report that depends on the target. A target with nothing registered here gets the plain page."""
 
-import os
 from collections.abc import Callable
 from functools import singledispatch
 from typing import NamedTuple
@@ -17,13 +16,11 @@ from orbitpool.io.masks.sources import mask_source
 from orbitpool.nn import RegionPool
 from orbitpool.nn.patches.pool import has_patches
 from orbitpool.report import plots, sheets
-from orbitpool.report.pictures import displayable
+from orbitpool.report.pictures import SHOWN, Cards
 from orbitpool.targets.base import Scores, Target
 from orbitpool.targets.classes import Classes
 from orbitpool.targets.masks import PixelClasses, foreground_dice
 from orbitpool.training.labelled import check_one_label_each
-
-SHOWN = 24  # Pictures in a gallery, however many images there are: this bounds the page's size.
 
 
 class Findings(NamedTuple):
@@ -36,14 +33,6 @@ class Findings(NamedTuple):
     """Makes what that template adds."""
 
 
-def _naming(images: Images) -> Callable[[int], str]:
-    """Names from the folder that all the images share: the rest of a path is noise, and private."""
-    names = [images.name(index) for index in range(len(images))]
-    shared = os.path.commonprefix(names)  # noqa: RUF071
-    start = max(shared.rfind("/"), shared.rfind("\\")) + 1
-    return lambda index: names[index][start:]
-
-
 @singledispatch
 def findings(target: Target, model: Predictor, images: Images, y: object) -> Findings:
     return Findings(model.measure(images, y), images.part([len(images) // 2]))
@@ -51,7 +40,7 @@ def findings(target: Target, model: Predictor, images: Images, y: object) -> Fin
 
 @findings.register(Classes)
 def _class_findings(target: Classes, model: ImageClassifier, images: Images, y: ArrayLike) -> Findings:
-    true, names, file_name = target.encode(y), target.names, _naming(images)
+    true, names, cards = target.encode(y), target.names, Cards(images)
     check_one_label_each(images, len(true))
     (probabilities, *_), features = model.assess_with_rough_features(images)
     answers, surest = target.choose(probabilities), np.argsort(-probabilities.max(1), kind="stable")
@@ -59,8 +48,7 @@ def _class_findings(target: Classes, model: ImageClassifier, images: Images, y: 
     examples = right if len(right) else surest
 
     def card(index: int, verdict: str) -> dict[str, object]:
-        lines = f"labelled {names[true[index]]}", verdict
-        return {"picture": displayable(images[index], 192), "file": file_name(index), "lines": lines}
+        return cards(index, f"labelled {names[true[index]]}", verdict)
 
     def draw() -> dict[str, object]:
         first_of_each_class = examples[np.sort(np.unique(true[examples], return_index=True)[1])]
@@ -91,7 +79,7 @@ def _class_findings(target: Classes, model: ImageClassifier, images: Images, y: 
 @findings.register(PixelClasses)
 def _mask_findings(target: PixelClasses, model: TIPoolSegmenter, images: Images, y: object) -> Findings:
     planes, masks = model.planes(images), mask_source(y, images).each_slice()
-    confusions, file_name = model.confusions(planes, masks), _naming(planes)
+    confusions, file_name = model.confusions(planes, masks), Cards(planes).name
     dice = [foreground_dice(confusion, target.background) for confusion in confusions]
     order, count = np.argsort(dice).tolist(), min(3, (len(dice) + 1) // 2)
 

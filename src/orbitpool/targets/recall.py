@@ -23,8 +23,9 @@ def check_recall(name: str, wanted: float) -> None:
 def _extrapolated(probabilities: np.ndarray, wanted: float) -> float:
     """The probability that a new image exceeds with chance `wanted`, if the logits are normally distributed."""
     logits, count = logit(probabilities.clip(1e-9, 1 - 1e-9)), len(probabilities)
-    spread = math.sqrt((np.square(logits - logits.mean()).sum() + 2 * LEAST_SPREAD**2) / (count + 1))
-    return float(expit(logits.mean() - stats.t.ppf(wanted, count + 1) * spread * math.sqrt(1 + 1 / count)))
+    freedom = max(1, count - 1)
+    spread = max(LEAST_SPREAD, math.sqrt(np.square(logits - logits.mean()).sum() / freedom))
+    return float(expit(logits.mean() - stats.t.ppf(wanted, max(2, freedom)) * spread * math.sqrt(1 + 1 / count)))
 
 
 class RecallThreshold(BaseModel):

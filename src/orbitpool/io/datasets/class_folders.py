@@ -17,6 +17,7 @@ from orbitpool.io.datasets.folders import checked_images, describe_files, exampl
 from orbitpool.io.datasets.labels import Labelled, one_spelling, tidy
 from orbitpool.io.datasets.levels import find_class_level, find_group_level
 from orbitpool.io.datasets.listing import Listing, Names
+from orbitpool.io.datasets.sorted_copies import MARKER, UNSORTED
 from orbitpool.io.datasets.starts import Start
 
 
@@ -37,8 +38,28 @@ def _places(listing: Listing, root: Path) -> dict[Names, Place]:
             own = part_folders(folder.parent).get(folder)
             if listing.images[names[:-1]] and not own:  # `cat/test`, beside the other images of cats.
                 own = divisions.part_named(names[-1])
-        places[names] = Place(place, own) if own else Place((*place, names[-1]), part)
+        if own or (folder / MARKER).exists():  # A batch of sorted copies is neither a class nor a group.
+            places[names] = Place(place, own or part)
+        else:
+            places[names] = Place((*place, names[-1]), part)
     return places
+
+
+def _drop_unsorted(listing: Listing, root: Path) -> None:
+    """In a batch of sorted copies, leave out the images that have no class yet, and the classes that got no image."""
+    is_batch = cache(lambda names: root.joinpath(*names, MARKER).exists())
+    filled = {names[:end] for names, paths in listing.images.items() if paths for end in range(len(names) + 1)}
+    unsorted = []
+    for names in list(listing.images):
+        tops = (names[: end + 1] for end in range(len(names)) if is_batch(names[:end]))
+        if any(top[-1] == UNSORTED or top not in filled for top in tops):
+            unsorted += listing.images.pop(names)
+    if unsorted and not listing.all_images():
+        raise InputError(f"The images in {root} are all still in {UNSORTED}. Move them into a folder for each class.")
+    if unsorted:
+        warnings.warn(
+            f"Left out {len(unsorted)} images that are still in {UNSORTED} ({examples(unsorted)}).", stacklevel=2
+        )
 
 
 def _refuse_empty_classes(listing: Listing, root: Path, empty: set[str], level: int) -> None:
@@ -88,6 +109,7 @@ def read_class_folders(start: Start, split: str, class_level: int | None, *, gro
     """The files of one split, with the labels and groups that the names of their folders give."""
     root = start.folder
     listing = Listing("" if root == Path() else root, without=start.without)
+    _drop_unsorted(listing, root)
     images = set(checked_images(listing))
     places = _places(listing, root)
     filled = {names: places[names] for names, paths in listing.images.items() if paths}

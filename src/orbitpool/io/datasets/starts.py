@@ -8,6 +8,7 @@ from orbitpool.errors import InputError
 from orbitpool.io.datasets import divisions
 from orbitpool.io.datasets.folders import has_loose_images, subfolders
 from orbitpool.io.datasets.listing import Listing
+from orbitpool.io.datasets.sorted_copies import MARKER
 
 METADATA = "metadata.csv"
 
@@ -40,7 +41,7 @@ def _is_wrapper(root: Path, folders: list[Path], class_level: int | None) -> boo
 
 def find_start(root: Path, split: str, class_level: int | None = None) -> Start:
     """Descend through folders that only wrap another, and into the `train` or `test` folder."""
-    if os.path.lexists(root / METADATA):
+    if os.path.lexists(root / METADATA) or (root / MARKER).exists():
         return Start(root)
     folders, parts = subfolders(root), divisions.part_folders(root)
     if len(folders) == 1 or (parts and split not in parts.values()):

@@ -63,40 +63,40 @@ class Images:
         """Some of the images, under the same names."""
         part = copy.copy(self)
         part._room = 0  # It shares the cache, and must not spend the same budget again.
-        part.places = [self._place(index) for index in indices]
+        part.places = [self.place(index) for index in indices]
         return part
 
     def each_slice(self) -> "Images":
         """A view of these images in which every slice of a stack is an image of its own."""
         split, places = copy.copy(self), list[Place]()
         for index in range(len(self)):
-            item, count = self._place(index)[0], 1
+            item, count = self.place(index)[0], 1
             with suppress(InputError):  # It is raised again, in its turn, when the image is read.
                 count = len(self.picture(index).pixels)
-            places += [(item, number) for number in range(count)] if count > 1 else [self._place(index)]
+            places += [(item, number) for number in range(count)] if count > 1 else [self.place(index)]
         split.places = places
         return split
 
-    def _place(self, index: int) -> Place:
+    def place(self, index: int) -> Place:
         return (index, None) if self.places is None else self.places[index]
 
     def origins(self) -> np.ndarray:
         """For each image, the number of the item that it came from."""
-        return np.array([self._place(index)[0] for index in range(len(self))])
+        return np.array([self.place(index)[0] for index in range(len(self))])
 
     def name(self, index: int) -> str:
-        number, plane = self._place(index)
+        number, plane = self.place(index)
         item = self.items[number]
         name = os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {number}"
         return name if plane is None else f"{name}[{plane}]"
 
     def files(self, index: int) -> list[Path]:
         """Every file that the image is read from; none for an image in memory."""
-        item = self.items[self._place(index)[0]]
+        item = self.items[self.place(index)[0]]
         return files_of(item) if isinstance(item, str | os.PathLike) else []
 
     def picture(self, index: int) -> Picture:
-        number, plane = self._place(index)
+        number, plane = self.place(index)
         item = self.items[number]
         if not isinstance(item, str | os.PathLike):
             return from_memory(item, number, self.channel_axis)

@@ -23,10 +23,10 @@ class Masks(Images):
         self._last: tuple[int, Picture] | None = None
 
     def is_missing(self, index: int) -> bool:
-        return self.items[self._place(index)[0]] is None
+        return self.items[self.place(index)[0]] is None
 
     def picture(self, index: int) -> Picture:
-        number, plane = self._place(index)
+        number, plane = self.place(index)
         if self._last is None or self._last[0] != number:
             self._last = number, self._whole(number)
         picture = self._last[1]

@@ -22,6 +22,8 @@ def describe(header: Header) -> dict[str, Any]:
         "augment": settings.get("augment"),
         "backbone": settings.get("backbone") or {"TIPoolSegmenter": "U-Net"}.get(header.kind, "patches"),
         "trunks": [f"{trunk['name']} at {trunk['size']} px" for trunk in fitted.get("trunks", [])] or None,
+        "stages": ["+".join(map(str, stage["turns"])) for stage in fitted.get("stages") or ()] or None,
+        "updates": fitted.get("updates") or None,
         "codes": [part["codes"] for part in (fitted.get("details") or fitted).get("parts", [])]
         or settings.get("n_codes"),
         "effort": settings.get("effort"),

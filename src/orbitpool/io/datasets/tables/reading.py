@@ -86,11 +86,25 @@ def read_label_table(
     return Labelled([files[row] for row in rows], [labels[row] for row in rows], chosen_groups, shared), files
 
 
-def read_file_table(path: Path, file_column: str | None) -> list[str]:
-    """The file of every row, in order. One that is missing is still listed, so that it fails alone when read."""
-    table = open_table(path, file_column, None, labelled=False)
+def _files_of(table: Table, file_column: str | None) -> list[str]:
     file_at = file_column_of(table, file_column)
     if file_at > 0 or len(table.header) == 1:
         refuse_shifted_rows(table, None, len(table.header))
     finder = FileFinder(table)
     return [finder.find(row, cell, must_exist=False) for row, cell in enumerate(table.column(file_at))]
+
+
+def read_file_table(path: Path, file_column: str | None) -> list[str]:
+    """The file of every row, in order. One that is missing is still listed, so that it fails alone when read."""
+    return _files_of(open_table(path, file_column, None, labelled=False), file_column)
+
+
+def read_sample_table(path: Path, file_column: str | None, sample_column: str) -> tuple[list[str], list[str]]:
+    """The same files, and the sample of each. A row that is repeated counts once."""
+    table = open_table(path, file_column, None, labelled=False)
+    files, sample_at = _files_of(table, file_column), table.named(sample_column, "--by")
+    refuse_shifted_rows(table, None, len(table.header))
+    if "" in (samples := table.column(sample_at)):
+        raise InputError(f"{table.where(samples.index(''))}: the sample is empty. Fill it in or delete the row.")
+    rows = sorted(_first_of_each_file(table, files, files, [samples]))
+    return [files[row] for row in rows], [samples[row] for row in rows]
