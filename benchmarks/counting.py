@@ -1,4 +1,4 @@
-"""A saved classifier's counts beside QuaPy's, its flags for strangers and changed samples, and its recall thresholds."""
+"""A saved classifier's counts beside QuaPy's, its flags for strangers and changed samples, and its recalls."""
 
 import argparse
 import copy

@@ -17,7 +17,7 @@ BLANKS = [np.full((24, 24), level, np.uint8) for level in range(0, 120, 4)]
 
 def simulated(labels, random, gain=1.0):
     """Outputs that are calibrated for equal shares if `gain` is 1, and a novelty that flags 3% of the images."""
-    return gain * 2.6 * random.normal(2.6 * np.eye(4)[labels]), np.where(random.random(len(labels)) < 0.03, 1.5, 0.3)
+    return gain * 2.6 * random.normal(2.6 * np.eye(4)[labels]), np.log2(1 + np.exp(random.normal(-1.9, 1, len(labels))))
 
 
 def quantifier(count, random, gain=1.0):
@@ -51,6 +51,7 @@ def test_false_alarms_go_back_to_their_classes_and_strangers_do_not():
     random = np.random.default_rng(1)
     quantify, (outputs, novelty) = quantifier(200, random), simulated(np.arange(1000) % 2, random)
     assert quantify(outputs, novelty).estimate[-1] == 0
+    assert quantify(outputs, 1.4 * novelty).estimate[-1] == 0  # A class whose images are all a little unusual.
     for level in 1.5, 20:
         found = quantify(np.r_[outputs, simulated(np.full(200, 3), random)[0]], np.r_[novelty, np.full(200, level)])
         assert found.low[-1] <= 200 <= found.high[-1]

@@ -23,11 +23,11 @@ GAIN = 1.15  # The prior gain. A model's own calibration is cautious, and from b
 # between classes as a gamma distribution of this shape does. Held-out images bound them, beyond this many a class.
 SURE_MISTAKES, SURE_SHAPE, SURE_EVIDENCE = 0.3, 0.5, 20
 SHARE_PRIOR = 0.05  # This many images are added to each class, so that no share gets stuck at zero.
-# Unfamiliar images are of two sorts: those just past the threshold, and from the second novelty on, those far past it.
-# Each is this common among ordinary images, if held-out ones don't say otherwise.
-NOVELTY_EDGES, ORDINARY_RATES = (1, 4), (0.03, 0.002)
-# Those rates count as this many images, and held-out images as at most so many, since classes differ in their rates.
-RATE_PRIOR, RATE_EVIDENCE = 20, 100
+# Images are sorted by their novelty: familiar, borderline, and three sorts of unfamiliar. How many unfamiliar images
+# are ordinary ones is judged from the sample's own borderline images, since both vary together from class to class.
+NOVELTY_EDGES = 0.5, 1, 3, 8
+ORDINARY_RATIOS = 0.3, 0.02, 0.001  # The ordinary images of each sort for a borderline one, before any is held out.
+RATIO_PRIOR, RATIO_EVIDENCE = 10, 30  # That counts as this many borderline images, and held-out ones as at most so many.
 NO_STRANGERS = 0.9  # The prior probability that a sample has no image of an unknown kind among those of one sort.
 
 
@@ -78,6 +78,10 @@ def _expected_counts(probabilities: np.ndarray, weights: np.ndarray, resampled: 
     return means, (means - shares**2 * (weights / evidence**2 @ probabilities**2)).clip(min=0)
 
 
+def _sorts(novelty: np.ndarray) -> np.ndarray:
+    return np.searchsorted(NOVELTY_EDGES, np.nan_to_num(novelty))
+
+
 class Quantifier:
     """Holds what the held-out images say, so that many samples can be counted."""
 
@@ -87,16 +91,16 @@ class Quantifier:
         self.calibrations = [_calibration(outputs, held_out.encoded, random) for _ in range(CALIBRATIONS)]
         error_rate = ((outputs.argmax(1) != held_out.encoded).sum() + 1) / (len(outputs) + 10)
         self.sure_rate = SURE_MISTAKES * error_rate / max(1, len(outputs) / outputs.shape[1] / SURE_EVIDENCE) ** 0.5
-        flagged = np.bincount(np.searchsorted(NOVELTY_EDGES, held_out.novelty), minlength=3)[1:]
-        evidence = min(1, RATE_EVIDENCE / max(1, len(outputs)))
-        self.flagged = evidence * flagged + RATE_PRIOR * np.array(ORDINARY_RATES)
-        self.others = evidence * len(outputs) + RATE_PRIOR - self.flagged
+        _, borderline, *flagged = np.bincount(_sorts(held_out.novelty), minlength=len(NOVELTY_EDGES) + 1)
+        evidence = min(1, RATIO_EVIDENCE / max(1, borderline))
+        self.flagged = evidence * np.array(flagged) + RATIO_PRIOR * np.array(ORDINARY_RATIOS)
+        self.borderline = evidence * borderline + RATIO_PRIOR
 
-    def _strangers(self, sort: int, flagged: int, familiar: int) -> np.ndarray:
-        """The probability of each number of strangers, from 0, among the flagged images of one sort."""
+    def _strangers(self, sort: int, flagged: int, borderline: int) -> np.ndarray:
+        """The probability of each number of strangers, from 0, among the unfamiliar images of one sort."""
         ordinary = np.arange(flagged, -1, -1)
-        prior = np.r_[NO_STRANGERS, (1 - NO_STRANGERS) / np.arange(1, flagged + 1) / np.log(2 + flagged + familiar)]
-        likelihood = stats.betabinom.logpmf(ordinary, ordinary + familiar, self.flagged[sort], self.others[sort])
+        prior = np.r_[NO_STRANGERS, (1 - NO_STRANGERS) / np.arange(1, flagged + 1) / np.log(10 + flagged + borderline)]
+        likelihood = stats.betanbinom.logpmf(ordinary, borderline + 1, self.borderline, self.flagged[sort])
         return softmax(np.log(prior) + likelihood)
 
     def _with_sure_mistakes(self, counts: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -113,9 +117,9 @@ class Quantifier:
 
     def __call__(self, outputs: np.ndarray, novelty: np.ndarray) -> Counts:
         """From one sample's (image, class) outputs, and its novelty, which may be NaN."""
-        random, sorts = np.random.default_rng(0), np.searchsorted(NOVELTY_EDGES, np.nan_to_num(novelty))
-        familiar, *flagged = sizes = np.bincount(sorts, minlength=3)
-        chances = [np.ones(1), *(self._strangers(sort, count, familiar) for sort, count in enumerate(flagged))]
+        random, sorts = np.random.default_rng(0), _sorts(novelty)
+        _, borderline, *flagged = sizes = np.bincount(sorts, minlength=len(NOVELTY_EDGES) + 1)
+        chances = [np.ones(1)] * 2 + [self._strangers(sort, count, borderline) for sort, count in enumerate(flagged)]
 
         def weights_without(strangers: np.ndarray) -> np.ndarray:
             return 1 - (strangers / sizes.clip(min=1))[:, sorts]
