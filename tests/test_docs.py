@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from samples import blobs, shapes, write_images
+from samples import OUTLINES, blobs, shapes, write_images
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,6 +26,8 @@ def workplace(files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in "plankton/train", "plankton/test", "my-images", "new-images":
         write_images(folder, *shapes(12, size=16))
+    for seed, station in enumerate(["north", "south"]):
+        write_images(f"survey/{station}", shapes(45, seed + 1, size=16)[0])
     for name, arrays in zip(["images", "masks"], blobs(2, shape=(32, 32)), strict=True):
         write_images(f"cells/{name}", arrays)
     shutil.copy(files.classifier, "model.safetensors")
@@ -39,14 +41,23 @@ def test_the_python_examples_run(page):
     assert "op" in names
 
 
-@pytest.mark.usefixtures("workplace")
+def sort_by_hand():
+    """Drag each unsorted image of the survey into its class's folder."""
+    for path in list(Path().glob("labelled/*/_unsorted/*.png")):
+        folder = path.parents[1] / list(OUTLINES)[int(path.name[:3]) % 3]
+        folder.mkdir(exist_ok=True)
+        path.rename(folder / path.name)
+
+
+@pytest.mark.usefixtures("workplace", "untrained")
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
 def test_the_commands_run(page, command):
     for name, *arguments in commands(page):
-        if name == "train":  # So that nothing is downloaded, and the test is short.
+        if name == "train" and "--from" not in arguments:  # So that nothing is downloaded, and the test is short.
             arguments += ["--effort", "quick", "--force", *["--backbone", "compact"] * ("--backbone" not in arguments)]
         result = command(name, *arguments)
         assert result.code == 0, result.err
+        sort_by_hand()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -96,7 +96,7 @@ def held_out(signal, cost, count=400, noise=0.5):
 @pytest.mark.parametrize("useful", [0, 1])
 def test_held_out_images_choose_the_trunks(useful):
     trunks = [held_out(1.99 if trunk == useful else 0.01, cost=0.5) for trunk in (0, 1)]
-    stages = choose_stages(trunks, TARGET, 2000)
+    stages = choose_stages(trunks, TARGET)
     assert stages[0].turns == ((1, 0), (0, 1))[useful]
     teacher, first = sum(trunk.scores[8] for trunk in trunks), stages[0].outputs
     leaving = TARGET.lead(first, first) > stages[0].margin
@@ -106,6 +106,6 @@ def test_held_out_images_choose_the_trunks(useful):
 
 
 def test_a_less_faithful_stage_lets_fewer_images_go_and_no_images_still_give_stages():
-    steady, noisy = (choose_stages([held_out(2, 0.5, noise=noise)], TARGET, 2000)[0] for noise in (0.2, 0.8))
+    steady, noisy = (choose_stages([held_out(2, 0.5, noise=noise)], TARGET)[0] for noise in (0.2, 0.8))
     assert noisy.margin > 2 * steady.margin
-    assert choose_stages([held_out(1, 0.5, count=0), held_out(1, 2, count=0)], TARGET, 2000)[0].turns[0] > 0
+    assert choose_stages([held_out(1, 0.5, count=0), held_out(1, 2, count=0)], TARGET)[0].turns[0] > 0

@@ -27,7 +27,10 @@ SHARE_PRIOR = 0.05  # This many images are added to each class, so that no share
 # are ordinary ones is judged from the sample's own borderline images, since both vary together from class to class.
 NOVELTY_EDGES = 0.5, 1, 3, 8
 ORDINARY_RATIOS = 0.3, 0.02, 0.001  # The ordinary images of each sort for a borderline one, before any is held out.
-RATIO_PRIOR, RATIO_EVIDENCE = 10, 30  # That counts as this many borderline images, and held-out ones as at most so many.
+RATIO_PRIOR, RATIO_EVIDENCE = (
+    10,
+    30,
+)  # That counts as this many borderline images, and held-out ones as at most so many.
 NO_STRANGERS = 0.9  # The prior probability that a sample has no image of an unknown kind among those of one sort.
 
 

@@ -132,7 +132,7 @@ class TIPoolEstimator(ImagePredictor):
             refit, fingerprints = Update(self, cast(Memory, self.memory_)).prepare(self.as_images(X), y, groups, pool)
             seen = sorted({*fitted.seen, *fingerprints})
             images = fitted.provenance.images + len(seen) - len(fitted.seen)
-            network, memory = refit.finish(list(self.network_.pools), images)
+            network, memory = refit.finish(list(self.network_.pools))
         changed = {
             "seen": seen[:MOST_FINGERPRINTS],
             "provenance": fitted.provenance.model_copy(update={"images": images}),

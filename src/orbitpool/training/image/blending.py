@@ -76,14 +76,14 @@ class Blender:
         )
         self.prior, self.gains = prior, prior * target.blend(self.weighted, validation.encoded.numpy())
 
-    def _early_stages(self, images: int) -> list[ChosenStage]:
+    def _early_stages(self) -> list[ChosenStage]:
         if not (self.blueprint.costs and self.target.exits_early):
             return []
         trunks = [
             HeldOutTrunk({level: gain * found for level, found in own.items()}, gain / self.gains.sum(), cost)
             for own, gain, cost in zip(self.outputs, self.gains.tolist(), self.blueprint.costs, strict=True)
         ]
-        return choose_stages(trunks, self.target, images)
+        return choose_stages(trunks, self.target)
 
     def _head(self, turns: Sequence[int], gain: float = 1) -> dict[str, Tensor]:
         """A linear layer over the features of each trunk that has seen any turns."""
@@ -121,9 +121,9 @@ class Blender:
             scores = with_strangeness(stage.outputs, stage.turns).lerp(scores, left.float())
         return scores
 
-    def finish(self, pools: Sequence[nn.Module], labelled: Examples, images: int) -> tuple[PooledNetwork, HeldOut]:
-        """The network of a model that learned from this many images, of which `labelled` are some."""
-        stages, real = self._early_stages(images), ~self.validation.zoomed
+    def finish(self, pools: Sequence[nn.Module], labelled: Examples) -> tuple[PooledNetwork, HeldOut]:
+        """The network, and its answers for the validation images. `labelled` are the images that are familiar."""
+        stages, real = self._early_stages(), ~self.validation.zoomed
         network, scores = self._network(pools, stages), self._validation_scores(stages, real)
         outliers = [[reader.outliers for reader in own.values()] for own in self.readers]
         strata = torch.from_numpy(self.target.strata(labelled.encoded.numpy()))

@@ -52,7 +52,7 @@ def train_trunks(
     labelled = examples(rows.remembered, [trunk.remembered for trunk in trunks])
     prior = prior_weights([trunk.reliability for trunk in trunks])
     blender = Blender([trunk.readers for trunk in trunks], prior, validation, data.target, blueprint)
-    network, held_out = blender.finish(pools, labelled, len(images))
+    network, held_out = blender.finish(pools, labelled)
     sets = {"labelled": labelled, "unlabelled": labelled[:0], "validation": validation}
     memory = Memory.of(held_out, blueprint._asdict(), [trunk.nuisance for trunk in trunks], **sets)
     curve = [loss for trunk in trunks for loss in trunk.curve]

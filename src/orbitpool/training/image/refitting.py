@@ -77,8 +77,8 @@ class Refit:
         held_out, readers = self.labelled[fold], self._readers((~fold).nonzero()[:, 0])
         return replace(held_out, by_trunk=list(map(read, readers, held_out.by_trunk)))
 
-    def finish(self, pools: Sequence[nn.Module], images: int) -> tuple[PooledNetwork, Memory]:
-        """The network of a model that has learned from this many images, and its new memory."""
+    def finish(self, pools: Sequence[nn.Module]) -> tuple[PooledNetwork, Memory]:
+        """The network with its new heads, and the model's new memory."""
         folds, everything, scored = self._folds(), torch.arange(len(self.labelled)), list[Examples]()
         with progress("Fitting the heads", len(folds) + 1) as advance:
             for fold in folds:
@@ -92,7 +92,7 @@ class Refit:
         if len(validation) > MOST_VALIDATION_IMAGES:
             validation = validation[torch.randperm(len(validation))[:MOST_VALIDATION_IMAGES]]
         blender = Blender(readers, self.prior, validation, self.target, self.blueprint)
-        network, held_out = blender.finish(pools, self.labelled, images)
+        network, held_out = blender.finish(pools, self.labelled)
         remembered = self.labelled[balanced_sample(everything, self.strata, REMEMBERED_IMAGES)]
         sets = {"labelled": remembered, "unlabelled": self.unlabelled, "validation": validation}
         return network, Memory.of(held_out, self.blueprint._asdict(), self.zoom_changes, **sets)

@@ -22,9 +22,6 @@ from orbitpool.targets.image import ImageTarget
 # The accuracy that a millisecond for each image must buy, as a multiple of the share of images in each logit of lead.
 # That share is about as large as the error rate. At this price, about 0.1% of held-out answers change.
 PRICE = 1.5e-3
-# With fewer training images than this, the price is higher in proportion, up to a limit. The teacher is then itself so
-# often wrong that following it more closely gains almost nothing.
-FEW_IMAGES, MOST_PRICE_FACTOR = 240, 4
 STAGE_COST = 0.04  # Charged for each stage, which makes smaller batches and a larger exported model.
 DOUBTFUL_LEAD = 4.0  # The images that lead by less than this many logits tell how many will be in doubt.
 LEAST_MARGIN = 0.1  # Under a narrower one, the fade between stages would magnify rounding errors.
@@ -113,12 +110,11 @@ class _Candidate:
         return ChosenStage(self.turns, gain, float(softening * margin), gain * self.scores)
 
 
-def choose_stages(trunks: Sequence[HeldOutTrunk], target: ImageTarget, images: int) -> list[ChosenStage]:
-    """The stages before the last, for a model that learned from this many images."""
+def choose_stages(trunks: Sequence[HeldOutTrunk], target: ImageTarget) -> list[ChosenStage]:
+    """The stages before the last."""
     every = sorted(product(*([0, *trunk.scores] for trunk in trunks)), reverse=True)[:-1]
     teacher, *others = (_Candidate(turns, trunks, target) for turns in every)
-    rate = PRICE * min(max(FEW_IMAGES / images, 1), MOST_PRICE_FACTOR)
-    price = rate * teacher.share_below(DOUBTFUL_LEAD) / DOUBTFUL_LEAD
+    price = PRICE * teacher.share_below(DOUBTFUL_LEAD) / DOUBTFUL_LEAD
 
     # Each stage, what it costs to go on from there in the best way, and that way's early stages with their margins.
     onward: list[tuple[_Candidate, float, list[tuple[_Candidate, float]]]] = [(teacher, 0, [])]
@@ -128,7 +124,7 @@ def choose_stages(trunks: Sequence[HeldOutTrunk], target: ImageTarget, images: i
             if all(np.greater_equal(later.turns, stage.turns)):
                 step = later.cost - stage.cost
                 margin, loss = stage.exit_for(price * step)
-                total = stage.share_below(margin) * step + loss / rate + STAGE_COST + rest
+                total = stage.share_below(margin) * step + loss / PRICE + STAGE_COST + rest
                 ways.append((stage, total, [(stage, margin), *path]))
         onward.append(min(ways, key=itemgetter(1)))
     *_, path = min(onward, key=lambda way: way[0].cost + way[1])
