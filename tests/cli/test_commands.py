@@ -30,7 +30,7 @@ def test_train_evaluate_predict(backbone, command, files, tmp_path):
     paths = write_images(tmp_path / "turned", turns(shapes(1, 7, size=None)[0][0]))
     assert command("predict", model, tmp_path / "turned", "-o", table).code == 0
     found = rows(table)
-    assert list(found[0]) == ["file", "label", "confidence", "p_bar", "p_corner", "p_wedge"]
+    assert list(found[0]) == ["file", "label", "confidence", "p_bar", "p_corner", "p_wedge", "novelty", "unfamiliar"]
     assert [row["file"] for row in found] == list(map(str, paths))
     assert np.allclose([float(row["p_bar"]) for row in found], op.load(model).predict_proba(paths[:1])[0, 0], atol=1e-5)
     assert json.loads(command("info", model, "--json").out)["processes"] == 1

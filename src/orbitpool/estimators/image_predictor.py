@@ -136,8 +136,8 @@ class ImagePredictor(FramedEstimator, Predictor):
             novelty = outputs.new_full([len(outputs)], torch.nan) if novelty is None else novelty
             return torch.cat([outputs, novelty[:, None], appearance, more], dim=1)
 
-        ends = np.cumsum([self.target_.outputs, 1, STATISTICS * self.fitted_.pixels.channels])
         found = self.map_framed(columns, X, **options)
+        ends = np.cumsum([self.target_.outputs, 1, STATISTICS * self.fitted_.pixels.channels])
         outputs, novelty, appearance, more = np.split(found if len(found) else np.empty((0, ends[-1])), ends, axis=1)
         return self.assessment(outputs, novelty[:, 0], appearance), more
 
@@ -160,6 +160,7 @@ class ImagePredictor(FramedEstimator, Predictor):
         self, X: ImageInput, *, failed: dict[int, str] | None = None
     ) -> tuple[Assessment, np.ndarray]:
         """The same, and invariant features for finding similar images, at about twice the cost at the most."""
+        check_is_fitted(self)
         return self._assess(self.network_.assess_with_rough_features, X, failed=failed)
 
     def rough_features(self, X: ImageInput) -> Tensor:

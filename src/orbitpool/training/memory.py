@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from orbitpool.nn.novelty import STRANGENESS, Novelty
+from orbitpool.runtime.torch_state import torch_defaults
 from orbitpool.targets.estimates import HeldOutEstimate
 from orbitpool.targets.image import ImageTarget
 
@@ -66,6 +67,7 @@ class HeldOut(NamedTuple):
         parts = examples.encoded, examples.groups, scores[:, :-STRANGENESS], novelty(scores, examples.appearance)
         return cls(*(part.numpy() for part in parts))
 
+    @torch_defaults()
     def activations(self, target: ImageTarget) -> np.ndarray:
         return target.answers(torch.tensor(self.outputs).double(), torch.tensor(self.novelty).double()).numpy()
 
