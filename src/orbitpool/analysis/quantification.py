@@ -92,8 +92,8 @@ class Quantifier:
         random, outputs = np.random.default_rng(0), held_out.outputs.astype(np.float64)
         self.likeliest = _calibration(outputs, held_out.encoded, None)
         self.calibrations = [_calibration(outputs, held_out.encoded, random) for _ in range(CALIBRATIONS)]
-        error_rate = ((outputs.argmax(1) != held_out.encoded).sum() + 1) / (len(outputs) + 10)
-        self.sure_rate = SURE_MISTAKES * error_rate / max(1, len(outputs) / outputs.shape[1] / SURE_EVIDENCE) ** 0.5
+        self.error_rate = ((outputs.argmax(1) != held_out.encoded).sum() + 1) / (len(outputs) + 10)
+        self.sure_share = SURE_MISTAKES / max(1, len(outputs) / outputs.shape[1] / SURE_EVIDENCE) ** 0.5
         _, borderline, *flagged = np.bincount(_sorts(held_out.novelty), minlength=len(NOVELTY_EDGES) + 1)
         evidence = min(1, RATIO_EVIDENCE / max(1, borderline))
         self.flagged = evidence * np.array(flagged) + RATIO_PRIOR * np.array(ORDINARY_RATIOS)
@@ -106,10 +106,10 @@ class Quantifier:
         likelihood = stats.betanbinom.logpmf(ordinary, borderline + 1, self.borderline, self.flagged[sort])
         return softmax(np.log(prior) + likelihood)
 
-    def _with_sure_mistakes(self, counts: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _with_sure_mistakes(self, counts: np.ndarray, error_rate: float, random: np.random.Generator) -> np.ndarray:
         """(draw, class) counts, where each class takes back some images from one other class that seems present."""
         draws, classes = counts.shape
-        rates = random.gamma(SURE_SHAPE, self.sure_rate / SURE_SHAPE, counts.shape)
+        rates = random.gamma(SURE_SHAPE, self.sure_share * error_rate / SURE_SHAPE, counts.shape)
         for number in range(classes):
             odds = np.minimum(counts, counts[:, number, None]).clip(min=1e-9) ** 0.5 * (np.arange(classes) != number)
             other = np.arange(draws), (odds / random.exponential(size=counts.shape)).argmax(1)
@@ -129,7 +129,8 @@ class Quantifier:
 
         medians = np.array([[np.searchsorted(chance.cumsum(), 0.5) for chance in chances]])
         weights = weights_without(medians)
-        means, _ = _expected_counts(_calibrated(outputs, self.likeliest)[0], weights, weights)
+        probabilities = _calibrated(outputs, self.likeliest)[0]
+        means, _ = _expected_counts(probabilities, weights, weights)
         estimate, draws = np.r_[means[0], medians.sum()], []
         for parameters in self.calibrations:
             strangers = np.stack([random.choice(len(chance), RESAMPLES, p=chance) for chance in chances], axis=1)
@@ -138,7 +139,9 @@ class Quantifier:
             means, variances = _expected_counts(_calibrated(outputs, parameters)[0], weights, resampled)
             draws.append(np.c_[random.normal(means, np.sqrt(variances)).clip(min=0), strangers.sum(1)])
         counts = np.vstack(draws)
-        counts[:, :-1] = self._with_sure_mistakes(counts[:, :-1], random)
+        # Held-out images that were suggested for being hard overstate the errors, which the sample's own doubt shows.
+        doubt = (weights_without(medians)[0] @ (1 - probabilities.max(1)) + 1) / (means.sum() + 10)
+        counts[:, :-1] = self._with_sure_mistakes(counts[:, :-1], min(self.error_rate, 1.5 * doubt), random)
         low, high = np.quantile(counts, [0.025, 0.975], axis=0).round()
         return Counts(
             estimate, low.clip(0, np.floor(estimate + 0.049)), high.clip(np.ceil(estimate - 0.049), len(outputs))

@@ -26,6 +26,7 @@ MAPPED, GROUPED = (
     400,
 )  # The map is of a random sample of this many images, and the groups of so many unfamiliar ones.
 MOST_GROUPS, SHOWN_OF_A_GROUP = 8, 6
+SAME_GROUP = 0.8  # Two groups whose middles have a greater cosine than this are one.
 
 
 def _sample(rows: np.ndarray, limit: int) -> np.ndarray:
@@ -40,6 +41,8 @@ def _groups(model: ImageClassifier, images: Images, done: Pass) -> list[dict[str
     indices, nearest_class = done.readable[rows].tolist(), model.target_.decode(done.found.activations[rows])
     points = directions(model.rough_features(images.part(indices)), model.memory_.examples("labelled").rough_features())
     centres = cover(points, points.new_ones(len(points)), min(MOST_GROUPS, round(len(rows) ** 0.5 / 1.5)))
+    alike = (points[centres] @ points[centres].T).tril(-1).amax(1) > SAME_GROUP
+    centres = [centre for centre, repeats in zip(centres, alike.tolist(), strict=True) if not repeats]
     similarity, group = (values.numpy() for values in (points @ points[centres].T).max(1))
     found = []
     for members in sorted((np.flatnonzero(group == number) for number in np.unique(group)), key=len, reverse=True):
@@ -117,7 +120,6 @@ def write_collection_report(
             failures=len(done.failures),
             counts=counts,
             measures_novelty=model.fitted_.novelty is not None,
-            estimate=model.estimate_,
             shares=maps.plot_shares(counts, len(done.readable)),
             mapped=len(rows),
             dots=maps.plot_map(places, classes, done.found.novelty[rows] > 1),
