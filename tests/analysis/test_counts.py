@@ -47,6 +47,15 @@ def test_fewer_held_out_images_give_wider_intervals():
     assert (few.high - few.low)[:4].mean() > 1.3 * (many.high - many.low)[:4].mean()
 
 
+def test_copies_of_one_image_are_right_or_wrong_together():
+    random = np.random.default_rng(0)
+    quantify, (outputs, novelty) = quantifier(1000, random), simulated(np.arange(100) % 4, random)
+    copies, novelty = np.tile(outputs, (20, 1)), np.tile(novelty, 20)
+    same, distinct = quantify(copies, novelty), quantify(copies + random.normal(0, 1e-9, copies.shape), novelty)
+    assert same.estimate == pytest.approx(distinct.estimate)
+    assert (same.high - same.low)[:4].mean() > 1.5 * (distinct.high - distinct.low)[:4].mean()
+
+
 def test_false_alarms_go_back_to_their_classes_and_strangers_do_not():
     random = np.random.default_rng(1)
     quantify, (outputs, novelty) = quantifier(200, random), simulated(np.arange(1000) % 2, random)

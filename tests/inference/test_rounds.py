@@ -109,6 +109,8 @@ def test_a_round_from_suggesting_to_updating(files, command):
         (["--recall", "cat=0.9"], "no class 'cat'"),
     ):
         assert message in command("train", "labelled", "--from", files.classifier, "-o", "other", *options).err
+    afresh = "train", "labelled", "--backbone", "compact", "--effort", "quick", "--force"
+    assert "suggested for being hard" in command(*afresh).out
 
 
 def test_sorting_keeps_namesakes_and_corrections(files, command):

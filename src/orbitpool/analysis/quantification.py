@@ -18,19 +18,23 @@ CALIBRATIONS, RESAMPLES, ITERATIONS = 40, 10, 40
 # The prior deviations of a calibration: of the logarithm of its gain, of each class's bias, and of the logarithm of the
 # share of images that give no sign of their class, which is about `BLIND`.
 GAIN_SPREAD, BIAS_SPREAD, BLIND_SPREAD, BLIND = 0.25, 0.45, 1.2, 0.002
+# Held-out answers come from earlier heads than the model's own. Their biases show how large a bias can be, but only
+# this share of them carries over.
+KEPT_BIAS = 0.25
 GAIN = 1.15  # The prior gain. A model's own calibration is cautious, and from before it had learned from every image.
 # Some mistakes are made so surely that no probability shows them. They are this share of all mistakes, but differ
 # between classes as a gamma distribution of this shape does. Held-out images bound them, beyond this many a class.
 SURE_MISTAKES, SURE_SHAPE, SURE_EVIDENCE = 0.3, 0.5, 20
+# Held-out images that were suggested for being hard overstate the errors. A sample's error rate is taken to be at most
+# this many times what its own probabilities admit.
+MOST_OVERCONFIDENCE = 3.0
 SHARE_PRIOR = 0.05  # This many images are added to each class, so that no share gets stuck at zero.
 # Images are sorted by their novelty: familiar, borderline, and three sorts of unfamiliar. How many unfamiliar images
 # are ordinary ones is judged from the sample's own borderline images, since both vary together from class to class.
 NOVELTY_EDGES = 0.5, 1, 3, 8
 ORDINARY_RATIOS = 0.3, 0.02, 0.001  # The ordinary images of each sort for a borderline one, before any is held out.
-RATIO_PRIOR, RATIO_EVIDENCE = (
-    10,
-    30,
-)  # That counts as this many borderline images, and held-out ones as at most so many.
+# That counts as this many borderline images, and the held-out ones as at most so many.
+RATIO_PRIOR, RATIO_EVIDENCE = 10, 30
 NO_STRANGERS = 0.9  # The prior probability that a sample has no image of an unknown kind among those of one sort.
 
 
@@ -68,17 +72,21 @@ def _calibration(outputs: np.ndarray, labels: np.ndarray, random: np.random.Gene
     return minimize(loss, np.zeros(len(spreads)), jac=True, method="L-BFGS-B", bounds=np.outer(spreads, [-4, 4])).x
 
 
-def _expected_counts(probabilities: np.ndarray, weights: np.ndarray, resampled: np.ndarray) -> tuple[np.ndarray, ...]:
+def _expected_counts(
+    probabilities: np.ndarray, copies: np.ndarray, weights: np.ndarray, resampled: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The means and variances, (draw, class), of the counts.
 
-    Image i counts `weights[draw, i]` times, and `resampled[draw, i]` times where the shares are found.
+    Each of the `copies[i]` of image i counts `weights[draw, i]` times, and `resampled[draw, i]` times where the shares
+    are found. They are all of one class, so they vary together.
     """
     shares = np.ones((len(weights), probabilities.shape[1]))
     for _ in range(ITERATIONS):
-        shares = shares * (resampled / (shares @ probabilities.T) @ probabilities) + SHARE_PRIOR
+        shares = shares * (copies * resampled / (shares @ probabilities.T) @ probabilities) + SHARE_PRIOR
     evidence = shares @ probabilities.T
-    means = shares * (weights / evidence @ probabilities)
-    return means, (means - shares**2 * (weights / evidence**2 @ probabilities**2)).clip(min=0)
+    squares = copies**2 * weights / evidence
+    variances = shares * (squares @ probabilities) - shares**2 * (squares / evidence @ probabilities**2)
+    return shares * (copies * weights / evidence @ probabilities), variances.clip(min=0)
 
 
 def _sorts(novelty: np.ndarray) -> np.ndarray:
@@ -90,8 +98,9 @@ class Quantifier:
 
     def __init__(self, held_out: HeldOut) -> None:
         random, outputs = np.random.default_rng(0), held_out.outputs.astype(np.float64)
-        self.likeliest = _calibration(outputs, held_out.encoded, None)
-        self.calibrations = [_calibration(outputs, held_out.encoded, random) for _ in range(CALIBRATIONS)]
+        fitted = np.array([_calibration(outputs, held_out.encoded, r) for r in [None, *[random] * CALIBRATIONS]])
+        fitted[:, 2:] -= (1 - KEPT_BIAS) * fitted[0, 2:]
+        self.likeliest, self.calibrations = fitted[0], fitted[1:]
         self.error_rate = ((outputs.argmax(1) != held_out.encoded).sum() + 1) / (len(outputs) + 10)
         self.sure_share = SURE_MISTAKES / max(1, len(outputs) / outputs.shape[1] / SURE_EVIDENCE) ** 0.5
         _, borderline, *flagged = np.bincount(_sorts(held_out.novelty), minlength=len(NOVELTY_EDGES) + 1)
@@ -120,8 +129,10 @@ class Quantifier:
 
     def __call__(self, outputs: np.ndarray, novelty: np.ndarray) -> Counts:
         """From one sample's (image, class) outputs, and its novelty, which may be NaN."""
-        random, sorts = np.random.default_rng(0), _sorts(novelty)
-        _, borderline, *flagged = sizes = np.bincount(sorts, minlength=len(NOVELTY_EDGES) + 1)
+        random, total = np.random.default_rng(0), len(outputs)
+        _, borderline, *flagged = sizes = np.bincount(_sorts(novelty), minlength=len(NOVELTY_EDGES) + 1)
+        _, distinct, copies = np.unique(outputs, axis=0, return_index=True, return_counts=True)
+        outputs, sorts = outputs[distinct], _sorts(novelty[distinct])
         chances = [np.ones(1)] * 2 + [self._strangers(sort, count, borderline) for sort, count in enumerate(flagged)]
 
         def weights_without(strangers: np.ndarray) -> np.ndarray:
@@ -130,19 +141,16 @@ class Quantifier:
         medians = np.array([[np.searchsorted(chance.cumsum(), 0.5) for chance in chances]])
         weights = weights_without(medians)
         probabilities = _calibrated(outputs, self.likeliest)[0]
-        means, _ = _expected_counts(probabilities, weights, weights)
+        means, _ = _expected_counts(probabilities, copies, weights, weights)
+        doubt = (copies * weights[0] @ (1 - probabilities.max(1)) + 1) / (means.sum() + 10)
         estimate, draws = np.r_[means[0], medians.sum()], []
         for parameters in self.calibrations:
             strangers = np.stack([random.choice(len(chance), RESAMPLES, p=chance) for chance in chances], axis=1)
             weights = weights_without(strangers)
             resampled = weights * random.exponential(size=weights.shape)
-            means, variances = _expected_counts(_calibrated(outputs, parameters)[0], weights, resampled)
+            means, variances = _expected_counts(_calibrated(outputs, parameters)[0], copies, weights, resampled)
             draws.append(np.c_[random.normal(means, np.sqrt(variances)).clip(min=0), strangers.sum(1)])
-        counts = np.vstack(draws)
-        # Held-out images that were suggested for being hard overstate the errors, which the sample's own doubt shows.
-        doubt = (weights_without(medians)[0] @ (1 - probabilities.max(1)) + 1) / (means.sum() + 10)
-        counts[:, :-1] = self._with_sure_mistakes(counts[:, :-1], min(self.error_rate, 1.5 * doubt), random)
+        counts, error_rate = np.vstack(draws), min(self.error_rate, MOST_OVERCONFIDENCE * doubt)
+        counts[:, :-1] = self._with_sure_mistakes(counts[:, :-1], error_rate, random)
         low, high = np.quantile(counts, [0.025, 0.975], axis=0).round()
-        return Counts(
-            estimate, low.clip(0, np.floor(estimate + 0.049)), high.clip(np.ceil(estimate - 0.049), len(outputs))
-        )
+        return Counts(estimate, low.clip(0, np.floor(estimate + 0.049)), high.clip(np.ceil(estimate - 0.049), total))

@@ -71,6 +71,8 @@ class ImageTraining:
 
     def _fit(self, model: Any, data: Labelled, checkpoints: "Checkpoints", extra: dict[str, object]) -> None:
         import orbitpool as op
+        from orbitpool.inference.jobs import input_files
+        from orbitpool.io.datasets.sorted_copies import were_suggested
         from orbitpool.runtime.processes import processes
 
         show(table(model.target_type.learn(data.y).training_summary()))
@@ -82,6 +84,11 @@ class ImageTraining:
             show_estimate("Cross-validated", estimate)
         model.fit(data.images, data.y, groups=data.groups, checkpoints=checkpoints, **extra)
         show_estimate("Held-out", model.estimate_)
+        if model.estimate_ and were_suggested(input_files(model.as_images(data.images))):
+            show(
+                "That holds for images like these, some of which were suggested for being hard. For the accuracy on "
+                "your collection, which is likely higher, label a random sample and run `orbitpool evaluate`."
+            )
 
     def run(self, model: Any, data: Labelled, reading: Reading, checkpoints: "Checkpoints") -> None:
         if not hasattr(model, "update"):

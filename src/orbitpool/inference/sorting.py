@@ -63,4 +63,6 @@ def suggest_to_folder(
             classes, guesses = model.classes_, model.predict(images.part(chosen)).tolist()
         if chosen:
             copy_all(sorting, images, classes.tolist(), dict(zip(chosen, guesses, strict=True)))
+            if model is not None:
+                sorting.mark_as_suggested()
     return len(chosen), list(failed.values())

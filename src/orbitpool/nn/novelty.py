@@ -12,9 +12,10 @@ from orbitpool.transforms.framing import rescale
 
 RANK = 32  # The directions in which the classes vary most are damped. More than this many gained nothing.
 STRANGENESS = 2  # The scores that `Outliers` gives.
-STATISTICS, BLUR = 4, 6  # How many `appearance_of` gives for a channel, and the radius of its blur in pixels.
+STATISTICS, BLUR = 5, 6  # How many `appearance_of` gives for a channel, and the radius of its blur in pixels.
 NEAREST = 30.0  # The sharpness of the soft minimum that picks the nearest class without a jump.
 NO_CONTRAST = 1e-5  # Keeps the logarithm of a blank image's contrast finite.
+NO_COLOUR = 0.02  # The same for a grey image's colour. Rounding to 8 bits alone gives about as much.
 # The distance and the appearance are there for gross outliers. These slopes make them fall away so fast below their
 # thresholds that they don't disturb the order of ordinary images.
 DISTANCE_SLOPE, APPEARANCE_SLOPE = 2.0, 10.0
@@ -24,10 +25,10 @@ Lead = Callable[[Tensor, Tensor], Tensor]
 
 
 def appearance_of(images: Tensor) -> Tensor:
-    """(image, statistic × channel): brightness, and the logarithms of contrast, roughness and structure.
+    """(image, statistic × channel): brightness, and the logarithms of contrast, roughness, colour and structure.
 
-    Roughness is the share of the contrast that lies between neighbouring pixels, and structure the share that
-    survives a blur.
+    Roughness is the share of the contrast that lies between neighbouring pixels, colour the share that the next channel
+    doesn't have, and structure the share that survives a blur.
     """
     brightness = images.mean((2, 3), keepdim=True)
     centred, coarse_size = images - brightness, (-(-images.shape[2] // BLUR), -(-images.shape[3] // BLUR))
@@ -36,7 +37,9 @@ def appearance_of(images: Tensor) -> Tensor:
         part.abs().mean((2, 3)) + NO_CONTRAST
         for part in (centred, down, across, rescale(centred, coarse_size, 1 / BLUR, "reflect"))
     )
-    logarithms = torch.cat([contrast, (down + across) / contrast, coarse / contrast], dim=1).log()
+    patterns = centred / contrast[..., None, None]
+    colour = (patterns - torch.cat([patterns[:, 1:], patterns[:, :1]], dim=1)).abs().mean((2, 3)) + NO_COLOUR
+    logarithms = torch.cat([contrast, (down + across) / contrast, colour, coarse / contrast], dim=1).log()
     return torch.cat([brightness[..., 0, 0], logarithms], dim=1)
 
 

@@ -30,7 +30,7 @@ ALLOWED_SHARES = 0.5, 0.7  # Of a class's own angle and distance. They found lef
 PRIOR_IMAGES = 2  # What is assumed of held-out images counts as this many.
 PRIOR_SCORES, PRIOR_SPREAD = (-0.2, 0.0), 0.25  # The angle and distance of an image that is near no class's mean.
 # The shares of ordinary images that the angle, the distance and the appearance may each flag.
-ANGLE_ALARMS, DISTANCE_ALARMS, APPEARANCE_ALARMS = 0.025, 0.007, 0.002
+ANGLE_ALARMS, DISTANCE_ALARMS, APPEARANCE_ALARMS = 0.02, 0.007, 0.002
 LEAST_VARIATION = 0.12  # Every pixel statistic is taken to vary by this much, however alike the training images are.
 STRAY = 3.0  # A training image this many times as far out as is usual, such as a blank one, is not counted as ordinary.
 

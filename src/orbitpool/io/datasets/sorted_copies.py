@@ -22,6 +22,7 @@ from orbitpool.io.images.sources import Images
 MARKER = ".orbitpool-sorting"
 """A hidden file in such a folder. Its empty class folders and its unsorted images are then no part of a data set."""
 UNSORTED = "_unsorted"
+_HARD = "A model suggested these images because it was unsure of them.\n"
 # What a folder's name can't hold on some system, or would hide it from a listing.
 _FORBIDDEN = re.compile(
     r'[<>:"/\\|?*\x00-\x1f]|^[.~ ]|[. ]$|^(?=_unsorted$|(con|prn|aux|nul|com\d|lpt\d)$).|\.(?=zarr$)', re.I
@@ -43,6 +44,12 @@ def check_sorting_folder(folder: Path, inputs: Iterable[PathLike]) -> None:
             raise InputError(
                 f"The copies in {folder} would be mixed with the input {given}. Choose a folder beside it."
             )
+
+
+def were_suggested(files: Iterable[Path]) -> bool:
+    """Whether any of these images lies in a class folder of a batch that a model chose, and so is harder than most."""
+    markers = {file.parent.parent / MARKER for file in files}
+    return any(marker.is_file() and marker.read_bytes() == _HARD.encode() for marker in markers)
 
 
 class _Copy(NamedTuple):
@@ -87,6 +94,9 @@ class SortingFolder:
         (self.folder / MARKER).touch()
         for label in labels:
             (self.folder / folder_name(label)).mkdir(exist_ok=True)
+
+    def mark_as_suggested(self) -> None:
+        (self.folder / MARKER).write_bytes(_HARD.encode())
 
     def add(self, images: Images, index: int, label: object | None) -> bool:
         """Copy one image under its own name or, if that is taken, a numbered one. False if it was there already."""
