@@ -50,7 +50,7 @@ class Draw:
         auroc = roc_auc_score(np.isin(labels, unknown), novelty)
         return {"AUROC": auroc, "known flagged": np.mean(novelty[known] > 1), "enrichment": np.mean(enrichments)}
 
-    def suggest(self):
+    def suggest(self, keep):
         """A first batch of five a class, then five rounds of two a class, beside 35 random images a class."""
         rows = op.suggest(None, self.images, 5 * len(self.classes))
         model = self.fit(rows)
@@ -59,7 +59,10 @@ class Draw:
             model.update(take(self.images, chosen), self.labels[chosen])
             rows = np.r_[rows, chosen]
         errors = {"15 chosen, updated": self.error(model), "15 chosen": self.error(self.fit(rows))}
-        return errors | {"35 random": self.error(self.fit(draw_rows(self.labels, 35, self.random)))}
+        peer = self.fit(draw_rows(self.labels, 35, self.random))
+        if keep:
+            peer.save(keep / f"{self.folder.name}-{self.seed}.safetensors")
+        return errors | {"35 random": self.error(peer)}
 
     def unlabelled(self, per_class):
         """The pool is the other training images. The bad pool has Dirichlet(0.5) shares, and a fifth of strangers."""
@@ -81,11 +84,12 @@ if __name__ == "__main__":
     parser.add_argument("--effort", default="standard")
     parser.add_argument("--per-class", type=int, default=5, help="labelled images, for the part `unlabelled`")
     parser.add_argument("--test-per-class", type=int, help="score this many images of each class")
+    parser.add_argument("--keep", type=Path, help="save the part `suggest`'s models of 35 random images in this folder")
     options = parser.parse_args()
     for folder in options.sets:
         for seed in options.seeds:
             part = getattr(Draw(folder, seed, options.effort, options.test_per_class), options.part)
-            found = part(options.per_class) if options.part == "unlabelled" else part()
+            found = part(*{"unlabelled": [options.per_class], "suggest": [options.keep]}.get(options.part, []))
             print(
                 json.dumps({"set": folder.name, "seed": seed} | {k: round(float(v), 3) for k, v in found.items()}),
                 flush=True,

@@ -4,7 +4,7 @@ import pytest
 import timm
 import torch
 from hypothesis import HealthCheck, settings
-from samples import blobs, shapes, write_images
+from samples import blobs, shapes, touching, write_images
 
 import orbitpool as op
 from orbitpool.cli import main
@@ -41,6 +41,11 @@ def patch_model():
 @pytest.fixture(scope="session")
 def segmenter():
     return op.TIPoolSegmenter(effort="quick", random_state=0).fit(*blobs(6))
+
+
+@pytest.fixture(scope="session")
+def object_model():
+    return op.TIPoolInstanceSegmenter(effort="quick", random_state=0).fit(*touching(2))
 
 
 @pytest.fixture(scope="session")

@@ -80,3 +80,28 @@ def interrupt(monkeypatch, owner, name, *counts):
 
     monkeypatch.setattr(owner, name, counted)
     return calls
+
+
+def touching(count, seed=0, *, shape=(80, 96), radius=8):
+    """Images of discs, dim or bright, that often touch; and their label images."""
+    random, (y, x), images, labels = np.random.default_rng(seed), np.indices(shape), [], []
+    for _ in range(count):
+        centres = []
+        for centre in random.uniform(0, shape, (shape[0] * shape[1] // (4 * radius**2), 2)):
+            if all(np.hypot(*(centre - other)) > 1.75 * radius for other in centres):
+                centres.append(centre)
+        nearest, distance = np.zeros(shape, np.uint16), np.full(shape, float(radius))
+        for number, (down, across) in enumerate(centres, 1):
+            own = np.hypot(y - down, x - across)
+            nearest[own < distance], distance = number, np.minimum(own, distance)
+        levels = random.choice([110, 200], len(centres) + 1)[nearest] * (nearest > 0)
+        image = 20 + levels * (1 - 0.5 * (distance / radius) ** 2) + random.normal(0, 4, shape)
+        images.append(image.clip(0, 255).astype(np.uint8))
+        labels.append(nearest)
+    return images, labels
+
+
+def same_objects(first, second):
+    """Whether two label images differ only in their numbers."""
+    pairs = np.unique(np.stack([first.ravel(), second.ravel()]), axis=1)
+    return ((first > 0) == (second > 0)).all() and pairs.shape[1] == len(np.unique(first)) == len(np.unique(second))

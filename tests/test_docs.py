@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from samples import OUTLINES, blobs, shapes, write_images
+from samples import OUTLINES, blobs, shapes, touching, write_images
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,15 +21,18 @@ def commands(page):
 
 
 @pytest.fixture
-def workplace(files, tmp_path, monkeypatch):
+def workplace(files, object_model, tmp_path, monkeypatch):
     """A folder with the files that the manual names."""
     monkeypatch.chdir(tmp_path)
-    for folder in "plankton/train", "plankton/test", "my-images", "new-images":
+    for folder in "plankton/train", "plankton/test", "my-images", "my-crops", "new-images":
         write_images(folder, *shapes(12, size=16))
     for seed, station in enumerate(["north", "south"]):
         write_images(f"survey/{station}", shapes(45, seed + 1, size=16)[0])
     for name, arrays in zip(["images", "masks"], blobs(2, shape=(32, 32)), strict=True):
         write_images(f"cells/{name}", arrays)
+    for name, arrays in zip(["images", "labels"], touching(1, shape=(32, 32)), strict=True):
+        write_images(f"nuclei/{name}", arrays)
+    object_model.save("nuclei.safetensors")
     shutil.copy(files.classifier, "model.safetensors")
     shutil.copy(files.segmenter, "segmenter.safetensors")
 

@@ -6,10 +6,12 @@ from .analysis.counts import count as count
 from .analysis.cross_validation import cross_validate as cross_validate
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.invariance import invariance_error as invariance_error
+from .analysis.measurements import measure as measure
 from .analysis.suggestions import suggest as suggest
 from .backbones import register_backbone as register_backbone
 from .errors import InputError as InputError
 from .estimators.classifier import TIPoolClassifier as TIPoolClassifier
+from .estimators.instances import TIPoolInstanceSegmenter as TIPoolInstanceSegmenter
 from .estimators.loading import load as load
 from .estimators.patch_codes import PatchCodes as PatchCodes
 from .estimators.predictor import Predictor as Predictor

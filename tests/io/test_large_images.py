@@ -13,7 +13,7 @@ from orbitpool.io.images.reading import read_picture
 from orbitpool.io.images.sources import Images
 from orbitpool.io.masks import large
 from orbitpool.io.masks.style import MaskStyle
-from orbitpool.io.masks.writing import write_mask, write_probabilities
+from orbitpool.io.masks.writing import stored_classes, write_mask, write_probabilities
 
 zarr = pytest.importorskip("zarr")
 RANDOM = np.random.default_rng(0)
@@ -80,7 +80,9 @@ def read_tiled(path, pixels, channels=None):
 
 def write_tiled(source, target, labels, style):
     with large.LargeImage(source, None, None) as image:
-        tiles = (plane[y : y + 32, x : x + 32] for plane in labels for y in (0, 32) for x in (0, 32))
+        tiles = (
+            plane[y : y + 32, x : x + 32] for plane in stored_classes(style)[labels] for y in (0, 32) for x in (0, 32)
+        )
         image.write_like(target, tiles, style)
 
 

@@ -10,7 +10,7 @@ from samples import blobs, shapes
 
 import orbitpool as op
 from orbitpool.analysis import explanations
-from orbitpool.report.pictures import displayable
+from orbitpool.io.images.display import displayable
 
 MARKUP = "<img src=x onerror=alert(1)>$\\bad$"
 

@@ -1,5 +1,7 @@
 """Measure how much an answer changes when the image does."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,6 +11,7 @@ from orbitpool.io.images.sources import ImageInput, Images
 from orbitpool.runtime.devices import full_precision
 from orbitpool.runtime.progress import progress
 from orbitpool.runtime.torch_state import torch_defaults
+from orbitpool.targets.base import DenseTarget
 from orbitpool.transforms import Member, TransformSet
 from orbitpool.transforms.warps import central_disc
 
@@ -51,7 +54,8 @@ def _estimator_change(model: Predictor, images: Images, transforms: TransformSet
             answers = model.conformed_activations(copies_of(model, image, images.name(index), members))
             for member, after in zip(members, answers, strict=True):
                 if model.dense:
-                    maps = (torch.from_numpy(found).permute(2, 0, 1)[None] for found in (answers[0], after))
+                    scalars = -2 if cast(DenseTarget, model.target_).ends_in_vector else None
+                    maps = (torch.from_numpy(found).permute(2, 0, 1)[None, :scalars] for found in (answers[0], after))
                     changes.append(_map_change(next(maps), next(maps), member))
                 else:
                     changes.append(float(np.abs(after - answers[0]).max()))

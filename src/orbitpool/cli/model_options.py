@@ -45,6 +45,9 @@ class Transformations:
 @dataclass(frozen=True)
 class ModelOptions:
     task: Annotated[str | None, Option(help="What to predict.  [default: classes, or with --masks, masks]")] = None
+    instances: Annotated[
+        bool, Option("--instances", help="With --masks: tell touching objects apart, and number each.")
+    ] = False
     backbone: Annotated[
         str, Option(help="auto (pretrained), compact (no download), paper, patches or a timm name.")
     ] = "auto"
@@ -66,7 +69,9 @@ class ModelOptions:
         from orbitpool.backbones.registry import find_backbone
         from orbitpool.estimators.loading import estimator_for_task
 
-        estimator = estimator_for_task(self.task or ("masks" if with_masks else "classes"))
+        refuse_unused(f"--task {self.task}", {"--instances": self.instances and self.task not in (None, "objects")})
+        implied = "objects" if self.instances else "masks" if with_masks else "classes"
+        estimator = estimator_for_task(self.task or implied)
         settings = shared | {"effort": self.effort.value}
         for_masks = {"--unlabelled": self.unlabelled, "--threshold": self.threshold, "--classes": self.classes}
         for_pretrained = {"--regions": self.regions, "--no-finetune": not self.finetune}
@@ -76,6 +81,10 @@ class ModelOptions:
                 "a segmenter", for_pretrained | others | {"--backbone": self.backbone not in ("auto", "compact")}
             )
             skipped = self.unlabelled and numbers(self.unlabelled, float, "--unlabelled")
+            if estimator is op.TIPoolInstanceSegmenter:
+                for_classes = {"--threshold": self.threshold, "--classes": self.classes}
+                refuse_unused("--instances", for_classes | {"--background": "background" in shared})
+                return estimator(**settings, unlabelled=skipped)
             return estimator(**settings, unlabelled=skipped, threshold=self.threshold, n_classes=self.classes)
         if estimator is op.TIPoolClassifier and self.backbone == "patches":
             # This class has the dictionary's size as a setting, and its regions can be transferred.

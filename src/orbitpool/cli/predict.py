@@ -1,14 +1,31 @@
 """`orbitpool predict`."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from orbitpool.cli import options as o
 from orbitpool.cli.inputs import FileColumn, Reading, open_model, unlabelled
+from orbitpool.cli.option_groups import changed_options
 from orbitpool.cli.writing import finish, protect
 from orbitpool.errors import InputError
+
+
+@dataclass(frozen=True)
+class MaskOptions:
+    """What a segmenter writes beside its masks."""
+
+    probabilities: Annotated[bool, Option("--probabilities", help="Also write a segmenter's probability maps.")] = False
+    objects: Annotated[
+        bool, Option("--objects", help="Also write objects.csv and images.csv, as a model of objects always does.")
+    ] = False
+    crops: Annotated[bool, Option("--crops", help="Also write each object as an image, to sort and train on.")] = False
+    classify_with: Annotated[Path | None, Option(help="A classifier of such crops, to give each its class.")] = None
+    rois: Annotated[bool, Option("--rois", help="Also write the objects' outlines for Fiji's ROI Manager.")] = False
+    geojson: Annotated[bool, Option("--geojson", help="Also write them for QuPath, or for a GeoTIFF's map.")] = False
+    overlays: Annotated[bool, Option("--overlays", help="Also draw the outlines on each image.")] = False
 
 
 def predict(
@@ -19,12 +36,7 @@ def predict(
     sort_into: Annotated[
         Path | None, Option(help="Also copy each image into this folder, under its label, to be corrected by dragging.")
     ] = None,
-    probabilities: Annotated[
-        bool, Option("--probabilities", help="Also write a segmenter's probability maps.")
-    ] = False,
-    objects: Annotated[
-        bool, Option("--objects", help="Also write objects.csv: class, area and centre of each.")
-    ] = False,
+    mask_options: MaskOptions,
     tile_size: Annotated[int | None, Option(min=1, help="A segmenter's tiles; smaller ones need less memory.")] = None,
     reading: Reading,
     file_column: FileColumn = None,
@@ -36,14 +48,16 @@ def predict(
     import orbitpool as op
     from orbitpool.estimators.image_predictor import ImagePredictor
     from orbitpool.inference.masks import segment_inputs
+    from orbitpool.inference.objects import Wanted
     from orbitpool.io.datasets.folders import check_exists
     from orbitpool.io.datasets.sorted_copies import check_sorting_folder
     from orbitpool.runtime.processes import process_group
 
     fitted = open_model(model, device, reading.settings())
     if isinstance(fitted, ImagePredictor):
-        if probabilities or objects or tile_size:
-            raise InputError(f"--probabilities, --objects and --tile-size are for segmenters; {model} is a classifier.")
+        options = changed_options(mask_options) | {"--tile-size": tile_size}
+        if misplaced := [name for name, changed in options.items() if changed]:
+            raise InputError(f"Options such as {misplaced[0]} are for segmenters; {model} is a classifier.")
         protect(output, model, *inputs)
         if sort_into:
             check_sorting_folder(sort_into, inputs)
@@ -60,5 +74,7 @@ def predict(
         check_exists(given)
     segmenter = fitted.set_params(**{"tile_size": tile_size} if tile_size else {})
     with process_group(device) as fitted.device:
-        options = {"probabilities": probabilities, "objects": objects, "resume": resume, "force": force}
-        finish(output, *segment_inputs(segmenter, inputs, output, file_column=file_column, **options))
+        classifier: Any = mask_options.classify_with and open_model(mask_options.classify_with, fitted.device, {})
+        wanted = Wanted(**asdict(mask_options) | {"classify_with": classifier})
+        done = segment_inputs(segmenter, inputs, output, wanted, resume=resume, force=force, file_column=file_column)
+        finish(output, *done)

@@ -11,6 +11,7 @@ from orbitpool.cli.inputs import Labelled, Labels, Masks, Reading, labelled, ope
 from orbitpool.cli.model_options import ModelOptions, Transformations
 from orbitpool.cli.option_groups import changed_options
 from orbitpool.cli.output import show, table, tell
+from orbitpool.cli.scores import show_estimate
 from orbitpool.cli.train_images import ImageTraining
 from orbitpool.cli.writing import announce, claimed, protect
 from orbitpool.errors import InputError
@@ -26,6 +27,8 @@ def _fit_pixels(model: "TIPoolSegmenter", data: Labelled, checkpoints: "Checkpoi
     show(f"{len(data.y) - empty} images with masks" + f", and {empty} that are all background" * bool(empty))
     model.fit(data.images, data.y, checkpoints=checkpoints)
     show(table(model.target_.training_summary()))
+    if hasattr(model, "estimate_"):
+        show_estimate("Held-out", model.estimate_)
 
 
 def train(

@@ -1,5 +1,6 @@
 """What the commands that write a file do before and after their work."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
@@ -28,7 +29,7 @@ def protect(output: Path, *inputs: object) -> None:
     paths: list[PathLike] = []
     for given in inputs:
         items = given if isinstance(given, list) else getattr(given, "items", [given])
-        paths += [file for item in items if isinstance(item, str | Path) for file in files_of(item)]
+        paths += [file for item in items if isinstance(item, str | os.PathLike) for file in files_of(item)]
     paths += [Path(path).absolute().parent / "dataset.json" for path in paths if Path(path).name in NNUNET_FOLDERS]
     if is_image_name(output.name) or output.name == METADATA:
         paths += [

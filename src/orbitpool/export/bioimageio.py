@@ -32,6 +32,9 @@ def export_bioimageio(model: TIPoolSegmenter, path: PathLike) -> float:
     """Write a .zip with the ONNX weights; return how far onnxruntime's probabilities differ."""
     if not getattr(model, "dense", False):
         raise InputError("Only a segmenter can be packaged for bioimage.io. For a classifier use --format onnx.")
+    if not isinstance(model, TIPoolSegmenter):
+        raise InputError("Other programs can't turn this model's maps into objects. --format onnx exports the maps.")
+    check_outputs([Path(path)], model.files, force=True)
     weights, difference = to_onnx(model)
     pool, free = model.network_.pool, model.export_size_ is None
     smallest = -(-(2 * pool.halo + 1) // pool.stride) * pool.stride
@@ -72,7 +75,6 @@ def export_bioimageio(model: TIPoolSegmenter, path: PathLike) -> float:
         "weights": {"onnx": described("weights.onnx") | {"opset_version": OPSET}},
     }
     files["rdf.yaml"] = json.dumps(description, indent=2).encode()  # JSON is YAML.
-    check_outputs([Path(path)], model.files, force=True)
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as package:
         for name, contents in files.items():
             package.writestr(name, contents)

@@ -1,6 +1,6 @@
 """Long jobs over many images: shared between processes, resumable, and not stopped by one bad file."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,6 +35,16 @@ def written_files(journals: Sequence[Path]) -> dict[Path, str]:
 
 
 @dataclass
+class _RecordedRows:
+    """Reads the rows from the journals each time, so that they need not fit in memory."""
+
+    entries: list[Entry]
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return (row for entry in self.entries for row in entry.read()["rows"])
+
+
+@dataclass
 class Job:
     """Work on the images in pieces. A piece of an earlier attempt is kept if nothing about it has changed:
     the model, the options, the images' names and contents, and the files that it wrote.
@@ -52,6 +62,8 @@ class Job:
     """Gives the rows of these images, and notes in the dictionary why any of them failed."""
     outputs_of: Callable[[range], list[Path]] = lambda indices: []
     """The files that `work` writes for these images."""
+    tables: Sequence[Path] = ()
+    """Files that are written from the rows, together with `anchor`."""
 
     @cached_property
     def _prefix(self) -> Path:
@@ -64,7 +76,7 @@ class Job:
     @contextmanager
     def running(
         self, check: Callable[[set[Path]], None], *, resume: bool
-    ) -> Iterator[tuple[Iterator[list[Any]], list[str]] | None]:
+    ) -> Iterator[tuple[Iterable[list[Any]], list[str]] | None]:
         """Do the work, then yield all rows in order and the failures' messages; None in all but the first process.
 
         `check` may refuse the outputs, given those that an earlier attempt wrote. With `resume`, the journals of
@@ -85,13 +97,13 @@ class Job:
             if rank():
                 yield None
                 return
-            rows = (row for entry, _ in pieces for row in entry.read()["rows"])
+            rows = _RecordedRows([entry for entry, _ in pieces])
             failures = [message for _, messages in pieces for message in messages]
             before = self._anchor_state()
             yield rows, failures
             unfinished = 0 < len(failures) < len(self.images)
             if unfinished and self._anchor_state() != before:  # The later run may replace this table, which is its own.
-                record = {"inputs": "", "failed": True, "files": self._digests([self.anchor])}
+                record = {"inputs": "", "failed": True, "files": self._digests([self.anchor, *self.tables])}
                 Journal(self._prefix, self._identity).add(record)
             kept = journal_files(self._prefix, self._identity) if unfinished else []
             for path in set(journal_files(self._prefix)) - set(kept):

@@ -16,11 +16,11 @@ from orbitpool.io.masks.style import MaskStyle
 from orbitpool.io.masks.writing import mask_name
 from orbitpool.io.outputs import work_path
 
-OBJECTS = "objects.csv"
+OBJECTS, IMAGES, CROPS = "objects.csv", "images.csv", "crops"
 
 
-def output_paths(paths: Sequence[PathLike], folder: Path, style: MaskStyle, *, probabilities: bool) -> list[list[Path]]:
-    """Each input's mask, and then its probability map: its stem, under the folders that tell namesakes apart."""
+def output_paths(paths: Sequence[PathLike], folder: Path, style: MaskStyle, endings: Sequence[str]) -> list[list[Path]]:
+    """Each input's mask, then a file for each of the `endings`: its stem, under folders that tell namesakes apart."""
     inputs = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
     names = [Path(path.name) for path in inputs]
     if len({image_stem(name).casefold() for name in names}) < len(names):
@@ -29,7 +29,7 @@ def output_paths(paths: Sequence[PathLike], folder: Path, style: MaskStyle, *, p
     outputs, sources = [], dict[str, Path]()
     for path, name in zip(inputs, names, strict=True):
         mask = folder / name.with_name(mask_name(path, style).name)
-        outputs.append([mask, mask.with_name(f"{mask.stem}_probabilities.tif")] if probabilities else [mask])
+        outputs.append([mask, *(mask.with_name(mask.stem + ending) for ending in endings)])
         for output in outputs[-1]:
             if (other := sources.setdefault(str(output).casefold(), path)) != path:
                 raise InputError(f"{other} and {path} would both give {output}. Rename one.")

@@ -1,7 +1,7 @@
 """Answers for whole images, written to a CSV. Each function returns the messages of the inputs that failed."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -49,7 +49,7 @@ def _table(
 
     first_cells = dict[int, object]()
 
-    def named(rows: Iterator[list[object]]) -> Iterator[list[object]]:
+    def named(rows: Iterable[list[object]]) -> Iterator[list[object]]:
         for index, row in enumerate(rows):
             if row:
                 first_cells[index] = row[0]

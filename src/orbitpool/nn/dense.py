@@ -3,6 +3,7 @@
 import math
 from functools import reduce
 
+import torch
 from torch import Tensor, nn
 
 from orbitpool.errors import InputError
@@ -10,6 +11,8 @@ from orbitpool.nn.execution.maps import earlier_maximum, maps_of_copies
 from orbitpool.transforms import TransformSet
 from orbitpool.transforms.dense import WHOLE, Margins
 from orbitpool.transforms.members import Custom, Warp
+
+GRID = 2**14  # Multiples of its inverse add up exactly in float32, while their sum stays under 1,024.
 
 
 class DenseTIPool(nn.Module):
@@ -54,3 +57,21 @@ class DenseTIPool(nn.Module):
             raise ValueError(f"DenseTIPool takes (batch, channel, height, width), not {tuple(images.shape)}.")
         maps = maps_of_copies(self.trunk, images, self.transforms, margins, self.stride, self.halo)  # φ⁻¹(f(φ(x)))
         return reduce(earlier_maximum, maps)
+
+
+class DenseAverage(DenseTIPool):
+    """The mean over Φ, for maps whose last two channels are a direction, of which a maximum would mean nothing.
+
+    Each copy's directions are turned back as well. The copies are rounded so that their sum doesn't depend on their
+    order, which is all that a quarter turn of the image changes. So it is for prediction, and gives no gradient.
+    """
+
+    def forward(self, images: Tensor, margins: Margins = WHOLE) -> Tensor:
+        copies = maps_of_copies(self.trunk, images, self.transforms, margins, self.stride, self.halo)
+        total = images.new_zeros(())
+        for member, maps in zip(self.transforms, copies, strict=True):
+            cos, sin = (round(part(math.radians(member.angle)), 9) for part in (math.cos, math.sin))
+            right, down, mirror = maps[:, -2:-1], maps[:, -1:], -1 if member.turn.mirror else 1
+            parts = [maps[:, :-2], mirror * cos * right - mirror * sin * down, sin * right + cos * down]
+            total = total + (torch.cat(parts, dim=1) * GRID).round()
+        return total / (GRID * len(self.transforms))

@@ -78,11 +78,11 @@ class PooledNetwork(nn.Module):
 
 
 class DenseNetwork(nn.Module):
-    """A pooled trunk with a linear head at every pixel: standardised images → (batch, output, height, width)."""
+    """A pooled trunk with a head at every pixel: standardised images → (batch, output, height, width)."""
 
-    def __init__(self, pool: DenseTIPool, features: int, outputs: int) -> None:
+    def __init__(self, pool: DenseTIPool, head: nn.Module) -> None:
         super().__init__()
-        self.pool, self.head = pool, nn.Conv2d(features, outputs, 1)
+        self.pool, self.head = pool, head
 
     def forward(self, images: Tensor, margins: Margins = WHOLE) -> Tensor:
         return self.head(self.pool(images, margins))

@@ -5,10 +5,12 @@ from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from orbitpool.analysis.neighbours import mislabelled
 from orbitpool.estimators.image_predictor import ImageClassifier
+from orbitpool.estimators.instances import TIPoolInstanceSegmenter
 from orbitpool.estimators.predictor import Predictor
 from orbitpool.estimators.segmenter import TIPoolSegmenter
 from orbitpool.io.images.sources import Images
@@ -16,10 +18,13 @@ from orbitpool.io.masks.sources import mask_source
 from orbitpool.nn import RegionPool
 from orbitpool.nn.patches.pool import has_patches
 from orbitpool.report import plots, sheets
+from orbitpool.report.objects import plot_objects
 from orbitpool.report.pictures import SHOWN, Cards
 from orbitpool.targets.base import Scores, Target
 from orbitpool.targets.classes import Classes
 from orbitpool.targets.masks import PixelClasses, foreground_dice
+from orbitpool.targets.object_matching import object_scores
+from orbitpool.targets.objects import Objects
 from orbitpool.training.labelled import check_one_label_each
 
 
@@ -79,17 +84,38 @@ def _class_findings(target: Classes, model: ImageClassifier, images: Images, y: 
 @findings.register(PixelClasses)
 def _mask_findings(target: PixelClasses, model: TIPoolSegmenter, images: Images, y: object) -> Findings:
     planes, masks = model.planes(images), mask_source(y, images).each_slice()
-    confusions, file_name = model.confusions(planes, masks), Cards(planes).name
+    confusions = model.confusions(planes, masks)
     dice = [foreground_dice(confusion, target.background) for confusion in confusions]
-    order, count = np.argsort(dice).tolist(), min(3, (len(dice) + 1) // 2)
+
+    def picture(index: int) -> Figure:
+        return sheets.plot_overlay(model, planes.part([index]), masks.part([index]))
+
+    return _worst_and_best(target.metrics(confusions.sum(0)), planes, "Dice", dice, picture)
+
+
+@findings.register(Objects)
+def _object_findings(target: Objects, model: TIPoolInstanceSegmenter, images: Images, y: object) -> Findings:
+    planes, masks = model.planes(images), mask_source(y, images).each_slice()
+    matchings = model.matchings(planes, masks)
+
+    def picture(index: int) -> Figure:
+        return plot_objects(model, planes.part([index]), masks.part([index]))
+
+    each = [object_scores([matching])["ap50"] for matching in matchings]
+    return _worst_and_best(object_scores(matchings), planes, "AP50", each, picture)
+
+
+def _worst_and_best(
+    scores: Scores, planes: Images, measure: str, each: list[float], picture: Callable[[int], Figure]
+) -> Findings:
+    """A segmenter's findings, from each plane's score by this measure."""
+    order, count, file_name = np.argsort(each).tolist(), min(3, (len(each) + 1) // 2), Cards(planes).name
 
     def overlay(index: int) -> dict[str, object]:
-        figure = sheets.plot_overlay(model, planes.part([index]), masks.part([index]))
-        return {"picture": figure, "file": file_name(index), "dice": dice[index]}
+        return {"picture": picture(index), "file": file_name(index), "score": f"{measure} {each[index]:.3f}"}
 
     def draw() -> dict[str, object]:
         worst, best = order[:count], order[: count - 1 : -1][:3]
         return {"overlays": {"The worst images": [*map(overlay, worst)], "The best images": [*map(overlay, best)]}}
 
-    scores = {"images": len(planes)} | target.metrics(confusions.sum(0))
-    return Findings(scores, planes.part([order[len(order) // 2]]), "masks.html", draw)
+    return Findings({"images": len(planes)} | scores, planes.part([order[len(order) // 2]]), "masks.html", draw)

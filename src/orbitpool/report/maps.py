@@ -13,8 +13,8 @@ from torch import Tensor
 
 from orbitpool.analysis.counts import Row
 from orbitpool.analysis.covering import directions
+from orbitpool.io.images.display import displayable
 from orbitpool.io.images.sources import Images
-from orbitpool.report.pictures import displayable
 from orbitpool.report.plots import BLUE, LABELLED_CLASSES, short
 
 CELLS, CELL_SIDE = 20, 48  # The map of pictures has this many cells a side, each of so many pixels.

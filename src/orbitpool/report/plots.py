@@ -12,8 +12,8 @@ from orbitpool.analysis.explanations import as_stored, one_image
 from orbitpool.analysis.invariance import copies_of
 from orbitpool.estimators.image_predictor import ImagePredictor
 from orbitpool.estimators.predictor import Predictor
+from orbitpool.io.images.display import displayable
 from orbitpool.io.images.sources import ImageInput
-from orbitpool.report.pictures import displayable
 from orbitpool.targets.base import Scores
 from orbitpool.targets.class_metrics import reliability
 from orbitpool.transforms import rotations

@@ -13,19 +13,20 @@ from orbitpool.errors import InputError
 from orbitpool.estimators.base import Estimator
 from orbitpool.estimators.image_predictor import ImageClassifier, ImagePredictor
 from orbitpool.estimators.segmenter import TIPoolSegmenter
+from orbitpool.io.images.display import displayable
 from orbitpool.io.images.sources import ImageInput, Images
 from orbitpool.io.masks.sources import mask_source
 from orbitpool.io.masks.style import UNLABELLED
 from orbitpool.nn import RegionPool
 from orbitpool.nn.patches.encoder import PatchEncoder
-from orbitpool.report.pictures import displayable, mosaic
+from orbitpool.report.pictures import mosaic
 from orbitpool.report.plots import short
 
 RIGHT, MISSED, INVENTED, SWAPPED = (255, 255, 255, 200), (0, 114, 178, 255), (213, 94, 0, 255), (204, 121, 167, 255)
 M = TypeVar("M", bound=nn.Module)
 
 
-def _sheet(rows: int, columns: int, inches: float = 1.3) -> tuple[Figure, np.ndarray]:
+def sheet(rows: int, columns: int, inches: float = 1.3) -> tuple[Figure, np.ndarray]:
     figure = Figure((inches * columns, inches * rows + 0.3), layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": [], "frame_on": False})
     return figure, grid
@@ -40,7 +41,7 @@ def _parts(model: Estimator, kind: type[M], what: str) -> list[M]:
 def plot_canonical(model: ImagePredictor, X: ImageInput) -> Figure:
     """Images as given, and under the member of Φ at which the model recognises them best. Use a few of one class."""
     images = explanations.framed(model, model.as_images(X))
-    figure, grid = _sheet(2, len(images))
+    figure, grid = sheet(2, len(images))
     rows = {"as given": list(images), "canonical": explanations.canonical(model, images)}
     for row, (label, shown) in zip(grid, rows.items(), strict=True):
         row[0].set_ylabel(label)
@@ -52,7 +53,7 @@ def plot_canonical(model: ImagePredictor, X: ImageInput) -> Figure:
 def plot_evidence(model: ImageClassifier, X: ImageInput) -> Figure:
     """Where hiding a part of each image weakens the model's answer (red) or strengthens it (blue)."""
     images = explanations.framed(model, model.as_images(X))
-    figure, grid = _sheet(2, len(images), 1.9)
+    figure, grid = sheet(2, len(images), 1.9)
     for (plain, marked), image in zip(grid.T, images, strict=True):
         (best, fall), picture = explanations.evidence(model, image), displayable(explanations.unframed(model, image))
         plain.set_title(short(model.classes_[best]), fontsize=8)
@@ -99,7 +100,7 @@ def plot_overlay(model: TIPoolSegmenter, image: object, mask: object = None) -> 
     images = explanations.one_image(model, image)
     pixels = images.slices(0)[:1]
     found, picture = model.stack_labels(pixels, images.name(0))[0], displayable(pixels[0], 768)
-    figure, (row,) = _sheet(1, 2 if mask is None else 3, 3)
+    figure, (row,) = sheet(1, 2 if mask is None else 3, 3)
     tints = colormaps["tab10"]((np.arange(len(model.classes_)) + 1) % 10, alpha=0.55)
     background = model.background_
     if background is not None:

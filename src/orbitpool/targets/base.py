@@ -66,7 +66,10 @@ class Target(BaseModel, ABC):
 
 
 class DenseTarget(Target):
-    """A target with an answer for each pixel. Its encoded labels are one (height, width) tensor for each image."""
+    """A target with an answer for each pixel. Its encoded labels are one (..., height, width) tensor an image."""
+
+    ends_in_vector: ClassVar[bool] = False
+    """Whether the last two channels, of the outputs and of the labels, are a direction: rightward and downward."""
 
     @abstractmethod
     def strata(self, labels: Tensor) -> list[Tensor]:
@@ -74,7 +77,7 @@ class DenseTarget(Target):
 
     @abstractmethod
     def as_channels(self, labels: Tensor) -> Tensor:
-        """From (batch, height, width) labels to (batch, channel, height, width), which may be interpolated."""
+        """From (batch, ..., height, width) labels to (batch, channel, height, width), which may be interpolated."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, channels: Tensor) -> Tensor:

@@ -98,10 +98,10 @@ class PixelClasses(DenseTarget):
         return {
             "dice": foreground_dice(confusion, self.background),
             "baseline": self._baseline(confusion),
-            "background": None if self.background is None else self.style.classes[self.background].tolist(),
+            "background": None if self.background is None else self.style.titles[self.background],
             "accuracy": accuracy,
             "pixel_error": 1 - accuracy,
-            "classes": self.style.classes.tolist(),
+            "classes": self.style.titles,
             "dice_by_class": dice.tolist(),
             "iou_by_class": (dice / (2 - dice)).tolist(),
             "confusion": confusion.tolist(),
@@ -121,14 +121,16 @@ class PixelClasses(DenseTarget):
         return [header, *((name, f"{sum(row):,}", f"{dice:.4f}", f"{iou:.4f}") for name, row, dice, iou in rows)]
 
     def training_summary(self) -> TextTable:
+        names = self.style.names or [""] * self.outputs
         shares = [
-            (value, f"{count / sum(self.counts):.1%}", "background" * (number == self.background))
+            (value, f"{count / sum(self.counts):.1%}", names[number] or "background" * (number == self.background))
             for number, (value, count) in enumerate(zip(self.style.classes.tolist(), self.counts, strict=True))
         ]
         return [("mask value", "pixels", ""), *shares]
 
     def description(self) -> dict[str, Any]:
-        return {"classes": self.style.classes.tolist(), "counts": self.counts}
+        named = {"names": self.style.names} if self.style.names else {}
+        return {"classes": self.style.classes.tolist(), "counts": self.counts} | named
 
     def main_activation(self, activations: np.ndarray) -> tuple[np.ndarray, str]:
         if self.background is not None:

@@ -68,14 +68,19 @@ def _copy_of(images: Images, index: int) -> _Copy:
     stem = image_stem(files[0]) if files else f"image {number}"
     if len(files) == 1 and plane is None:
         return _Copy(stem, files[0].name.removeprefix(stem), files[0])
+    return _Copy(stem if plane is None else f"{stem}[{plane}]", ".tif", tiff_bytes(images.picture(index).pixels))
+
+
+def tiff_bytes(pixels: np.ndarray) -> bytes:
+    """A TIFF of (slice, height, width, channel) that is read back with the same axes."""
     import tifffile
 
-    pixels, buffer = images.picture(index).pixels, io.BytesIO()
+    buffer = io.BytesIO()
     if pixels.shape[3] == 3:
         tifffile.imwrite(buffer, pixels, photometric="rgb", metadata={"axes": "ZYXS"})
     else:
         tifffile.imwrite(buffer, np.moveaxis(pixels, 3, 1), photometric="minisblack", metadata={"axes": "ZCYX"})
-    return _Copy(stem if plane is None else f"{stem}[{plane}]", ".tif", buffer.getvalue())
+    return buffer.getvalue()
 
 
 class SortingFolder:

@@ -1,5 +1,6 @@
 """OME-Zarr images, read and written a window at a time."""
 
+import math
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -96,6 +97,19 @@ class ZarrImage:
             raise InputError(f"it declares {len(self.axes)} axes, but its shape is {self.shape}")
         if self._array.nbytes > LARGE_BYTES:
             check_holds(self.shape, declared=self._array.nbytes, stored=self._array.nbytes_stored(), ratio=BEST_RATIO)
+
+    @property
+    def calibration(self) -> dict[str, Any]:
+        """The pixel size, in the form that an OME-TIFF has it."""
+        steps = [*self._scales["datasets"][0].get("coordinateTransformations", ())]
+        steps += self._scales.get("coordinateTransformations", ())
+        sizes = {}
+        for letter in "YX":
+            at = self.axes.index(letter)
+            if unit := self._described[at].get("unit"):
+                sizes[f"PhysicalSize{letter}"] = math.prod(step["scale"][at] for step in steps if "scale" in step)
+                sizes[f"PhysicalSize{letter}Unit"] = unit
+        return {"metadata": sizes}
 
     def window(self, plane: int, rows: slice, columns: slice) -> Picture:
         return Picture(arrange(self._array[window_index(self.axes, self.shape, plane, rows, columns)], self.axes))

@@ -45,11 +45,16 @@ class Picture:
     """Whether the channels may really be slices that the file's writer tagged as colour."""
     may_be_colour: bool = False
     """The reverse: whether the slices are tagged as colour planes."""
+    object_classes: tuple[str, ...] | None = None
+    """For drawn outlines, whose pixels are the objects' numbers: the class of each, from number 1 on."""
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Picture":
         """A copy with `function`, such as a crop or a turn, applied to its pixels, opacity and missing pixels."""
         opacity, missing = (None if planes is None else function(planes) for planes in (self.opacity, self.missing))
         return replace(self, pixels=function(self.pixels), opacity=opacity, missing=missing)
+
+    def plane(self, index: int) -> "Picture":
+        return self.mapped(lambda planes: planes[index : index + 1])
 
     def colours(self) -> np.ndarray:
         """The pixels, with palette indices replaced by their colours."""

@@ -106,7 +106,7 @@ class Images:
         self._latest = {number: picture}
         if number not in self._kept and picture.pixels.nbytes <= self._room:
             self._kept[number], self._room = picture, self._room - picture.pixels.nbytes - 1000
-        return picture if plane is None else picture.mapped(lambda planes: planes[plane : plane + 1])
+        return picture if plane is None else picture.plane(plane)
 
     def slices(self, index: int) -> np.ndarray:
         """One item as (slice, height, width, channel), with only the chosen channels and no-data pixels filled in."""

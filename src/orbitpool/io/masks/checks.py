@@ -37,7 +37,7 @@ def objects_are_single_blobs(masks: Iterable[tuple[np.ndarray, np.ndarray]]) -> 
     return blobs.count(1) >= 0.8 * len(blobs)
 
 
-def _speckled(values: np.ndarray) -> bool:
+def speckled(values: np.ndarray) -> bool:
     """Whether most values occur in scattered pixels, as around a blurred edge, and not in areas."""
     _, numbers = np.unique(values, return_inverse=True)
     corner = numbers[:-1, :-1]
@@ -57,13 +57,14 @@ def check_are_classes(
     worst = max(range(len(each)), key=lambda index: len(each[index]))
     name, found = names[worst], each[worst]
     plane = masks[worst][fullest_slice(masks[worst])]
-    lossy = not strokes and len(found) > 4 and _speckled(plane)
+    lossy = not strokes and len(found) > 4 and speckled(plane)
     varied = len({len(values) for values in each}) > 1 or len(found) > 16
     numbered = len(found) > 6 and varied and all(v[-1] - v[0] < 2 * len(v) for v in each)
     if not lossy and (numbered or total > MAX_CLASSES) and objects_are_single_blobs([(plane, distinct(plane)[1:])]):
         raise InputError(
             f"The mask {name} has {len(found)} values, one an object: these are instance labels. "
-            f"Use --threshold 1 to make every object foreground, or --classes {total} if they are classes."
+            f"Use --instances to tell the objects apart, --threshold 1 to make them all foreground, or --classes "
+            f"{total} if they are classes."
         )
     if lossy or total > MAX_CLASSES:
         raise InputError(

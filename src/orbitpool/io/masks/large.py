@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -89,6 +90,10 @@ class LargeImage(ExitStack):
                 return self.source.window(plane, rows, columns)
             return self.source.window(plane, rows, columns, self._alpha)
 
+    @property
+    def calibration(self) -> dict[str, Any]:
+        return self.source.calibration
+
     def reader(self, plane: int, pixels: PixelFormat) -> Callable[[slice, slice], np.ndarray]:
         """The function that gives a window of one slice as `pixels.conform` would give it from the whole slice.
 
@@ -114,14 +119,12 @@ class LargeImage(ExitStack):
         convert = pixels.conversion(lambda: (filled(*window) for window in windows), name)
         return lambda rows, columns: convert(filled(rows, columns))
 
-    def write_like(self, target: Path, labels: Iterator[np.ndarray], style: MaskStyle) -> None:
-        """Write tiles of class numbers, given slice by slice and row by row, as the same kind of file."""
-        classes = stored_classes(style)
-        tiles = (classes[tile] for tile in labels)
+    def write_like(self, target: Path, tiles: Iterator[np.ndarray], style: MaskStyle) -> None:
+        """Write tiles in the values of `stored_classes`, slice by slice and row by row, as the same kind of file."""
         if isinstance(self.source, TiffImage):
             options = self.source.calibration | {"tile": (TILE, TILE), "maxworkers": 1}
             write_tiff_mask(target, tiles, (self.slices, self.height, self.width), style, self.source.stack, options)
             return
         places = ((plane, *window) for plane in range(self.slices) for window in _windows(self.height, self.width))
         with replacing(target) as partial:
-            self.source.write_like(partial, zip(places, tiles, strict=True), classes, TILE)
+            self.source.write_like(partial, zip(places, tiles, strict=True), stored_classes(style), TILE)

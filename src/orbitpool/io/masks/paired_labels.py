@@ -7,6 +7,7 @@ import numpy as np
 from orbitpool.errors import InputError
 from orbitpool.io.images.sources import Images
 from orbitpool.io.masks.checks import evenly_spaced
+from orbitpool.io.masks.object_labels import ObjectStyle
 from orbitpool.io.masks.row_order import check_row_order, mixed_pairs
 from orbitpool.io.masks.sources import Masks
 from orbitpool.io.masks.style import MaskStyle
@@ -21,7 +22,7 @@ def empty_labels(shape: tuple[int, ...], background: int | None, name: str) -> n
     return np.full(shape, background, np.uint8)
 
 
-def _fitting_labels(images: Images, masks: Masks, index: int, style: MaskStyle) -> np.ndarray:
+def _fitting_labels(images: Images, masks: Masks, index: int, style: MaskStyle | ObjectStyle) -> np.ndarray:
     mask, name, shape = masks.picture(index), masks.name(index), images.picture(index).pixels.shape[:3]
     if (found := mask.pixels.shape[:3]) != shape:
         sizes = [" × ".join(map(str, sides[sides[0] == 1 :])) for sides in (found, shape)]
@@ -35,7 +36,7 @@ def _fitting_labels(images: Images, masks: Masks, index: int, style: MaskStyle) 
 
 
 def paired_labels(
-    images: Images, masks: Masks, style: MaskStyle, *, background: int | None, flip: bool | None
+    images: Images, masks: Masks, style: MaskStyle | ObjectStyle, *, background: int | None, flip: bool | None
 ) -> Iterator[np.ndarray]:
     """Each mask's (slice, height, width) class numbers, once it is known to fit its image.
 
@@ -46,7 +47,9 @@ def paired_labels(
 
     def compared() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for index in evenly_spaced(mixed, COMPARED_PAIRS):
-            planes = list(zip(images.slices(index), _fitting_labels(images, masks, index, style), strict=True))
+            labels = _fitting_labels(images, masks, index, style)
+            classes = (labels > 0).astype(np.uint8) if isinstance(style, ObjectStyle) else labels
+            planes = list(zip(images.slices(index), classes, strict=True))
             yield from evenly_spaced(planes, max(3, COMPARED_PAIRS // len(mixed)))
 
     if mixed and flip is None:
@@ -57,4 +60,7 @@ def paired_labels(
             yield empty_labels(images.picture(index).pixels.shape[:3], background, images.name(index))
         else:
             labels = _fitting_labels(images, masks, index, style)
+            unnamed = isinstance(style, MaskStyle) and style.names is None
+            if unnamed and background == 1 and masks.picture(index).object_classes is not None:
+                labels = labels ^ (labels < 2)  # Outlines mark objects, which this model has as its class 0.
             yield labels[:, ::-1].copy() if index in flipped else labels

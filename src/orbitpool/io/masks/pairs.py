@@ -4,13 +4,16 @@ import filecmp
 import re
 import warnings
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from orbitpool.errors import InputError, check_choice
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.datasets.divisions import split_folder
 from orbitpool.io.datasets.folders import find_images
+from orbitpool.io.datasets.listing import Listing
 from orbitpool.io.masks import names
+from orbitpool.io.masks.drawings import find_drawings
+from orbitpool.io.outlines.drawing import Drawing, is_drawing
 
 Missing = Literal["error", "empty", "skip"]
 _DEFECT_FREE_FOLDER = re.compile(r"(^|/)(good|ok|normal|flawless|defect[_ -]?free|no[_ -]?defects?)/")
@@ -69,13 +72,52 @@ def _report(paths: list[str], what: str) -> None:
         warnings.warn(f"Left out {what} ({len(paths)}): {listed}", stacklevel=3)
 
 
+def _without(found: dict[str, Any], lacking: list[str], masks: Path, missing: Missing) -> dict[str, Any]:
+    """The pairs, after doing what `missing` says about the images that are `lacking` a mask."""
+    if lacking and missing == "error":
+        raise InputError(
+            f"The image {lacking[0]} has no mask in {masks} ({len(lacking)} of {len(found)} images have none). Give "
+            "each mask its image's name, or pass --missing-masks empty if they show only background, or "
+            "--missing-masks skip to leave them out."
+        )
+    skipped = set(lacking if missing == "skip" else ())
+    _report(sorted(skipped), "images that have no mask")
+    return {path: mask for path, mask in found.items() if path not in skipped}
+
+
+def _has_mask_images(images: Path, masks: Path) -> bool:
+    if not (images.is_dir() and masks.is_dir()):
+        return not (masks.is_file() and is_drawing(masks))
+    if not (listing := Listing(masks)).all_images():
+        return False
+    if not any(map(is_drawing, listing.skipped)):
+        return True
+    image_keys, mask_keys, _ = _sorted_files(images, masks)
+    return any(names.candidates(list(image_keys.values()), mask_keys))
+
+
+def _drawings(images: Path, masks: Path) -> dict[str, Drawing | None]:
+    """Each image's outlines. It is empty if masks that are images are at hand, or if no image has outlines."""
+    with warnings.catch_warnings(action="ignore"):  # Files of outlines are no images, but they aren't skipped.
+        if _has_mask_images(images, masks):
+            return {}
+        root = images if images.is_dir() else images.parent
+        keys = {path: names.key_of(path, root) for path in find_images([images])}
+    drawings, derived = find_drawings(keys, masks), names.derived_keys(list(keys.values()))
+    if not drawings and masks.is_file():
+        raise InputError(f"{masks} has outlines for none of the images in {images}: no file name matches.")
+    originals = [path for path, key in keys.items() if path in drawings or key not in derived]
+    return {path: drawings.get(path) for path in originals} if drawings else {}
+
+
 def pair_masks(
     images: PathLike, masks: PathLike, *, split: str = "train", missing: Missing = "error"
-) -> tuple[list[str], list[str | None]]:
+) -> tuple[list[str], list[Any]]:
     """The image files, and the mask of each: its namesake, or one whose name adds a word such as `_mask`.
 
     Where no name matches at all, as with `21_training` and `21_manual1`, the numbers in the names are used.
-    Files that are left out, such as masks without an image, are reported in a warning.
+    Files that are left out, such as masks without an image, are reported in a warning. Where no image has a mask that
+    is an image, files of outlines are looked for: Fiji's, QuPath's or other GeoJSON, LabelMe's, COCO's and YOLO's.
 
     Parameters
     ----------
@@ -87,6 +129,9 @@ def pair_masks(
     """
     check_choice("missing", missing, Missing)
     images, masks = split_folder(Path(images), split), split_folder(Path(masks), split)
+    if drawn := _drawings(images, masks):
+        drawn = _without(drawn, [path for path, drawing in drawn.items() if drawing is None], masks, missing)
+        return list(drawn), list(drawn.values())
     if not (images.is_dir() and masks.is_dir()):
         image_paths, mask_paths = find_images([images]), find_images([masks])
         if images.is_dir() or masks.is_dir():
@@ -107,16 +152,7 @@ def pair_masks(
     orphans = {path: key for path, key in unused.items() if not names.is_by_product(key)}
     defect_free = _defect_free(image_keys, found, orphans)
     lacking = [path for path, mask in found.items() if mask is None and path not in defect_free]
-    if lacking and missing == "error":
-        raise InputError(
-            f"The image {lacking[0]} has no mask in {masks} ({len(lacking)} of {len(found)} images have none). Give "
-            "each mask its image's name, or pass --missing-masks empty if they show only background, or "
-            "--missing-masks skip to leave them out."
-        )
-    if missing == "skip":
-        _report(lacking, "images that have no mask")
-        for path in lacking:
-            del found[path]
+    found = _without(found, lacking, masks, missing)
     _report(list(orphans), "masks that have no image, or whose image has another mask")
     _report(others + [path for path in unused if path not in orphans], "files that other programs made from the images")
     return list(found), list(found.values())

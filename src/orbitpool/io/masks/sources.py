@@ -1,5 +1,6 @@
 """The masks that a caller passes, as one lazy sequence beside their images."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ from orbitpool.errors import InputError
 from orbitpool.io.images.picture import Picture
 from orbitpool.io.images.sources import Images
 from orbitpool.io.masks.one_hot import with_channels_last
+from orbitpool.io.outlines.drawing import Drawing, is_drawing
 
 
 class Masks(Images):
-    """Masks in any form that images take, or `None` for an image that shows only background.
+    """Masks in any form that images take, files of outlines, or `None` for an image that shows only background.
 
     The images give a missing mask its size, and tell the channels of a one-hot mask from the slices of a stack.
     """
@@ -30,7 +32,7 @@ class Masks(Images):
         if self._last is None or self._last[0] != number:
             self._last = number, self._whole(number)
         picture = self._last[1]
-        return picture if plane is None else picture.mapped(lambda planes: planes[plane : plane + 1])
+        return picture if plane is None else picture.plane(plane)
 
     def _whole(self, number: int) -> Picture:
         item, images = self.items[number], self._images
@@ -39,6 +41,9 @@ class Masks(Images):
             return Picture(np.zeros((*shape, 1), bool))
         if images is None:
             return self._stored.picture(number)
+        if is_drawing(item):
+            drawing = item if isinstance(item, Drawing) else Drawing(os.fspath(item))
+            return drawing.picture(images.picture(number), images.name(number))
         if getattr(item, "ndim", 0) == 3:
             array, size = np.asarray(item), images.picture(number).pixels.shape[1:3]
             channels_first = array.shape[:2] != size and array.shape[1:] == size

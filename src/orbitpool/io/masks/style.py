@@ -1,7 +1,7 @@
 """Converting between the values in users' masks and class numbers."""
 
 import warnings
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -11,6 +11,7 @@ from orbitpool.io.images.picture import Picture
 from orbitpool.io.images.sources import Images
 from orbitpool.io.masks.checks import MAX_CLASSES, check_are_classes, distinct
 from orbitpool.io.masks.declared_labels import DeclaredLabels
+from orbitpool.io.masks.drawn_classes import class_names, drawn_classes
 from orbitpool.io.masks.one_hot import OneHot
 from orbitpool.io.masks.palettes import is_white_on_black, renumbered, shared_palette
 from orbitpool.io.masks.values import PACK, Value, brightness, is_binary, pixel_values, stored_value, unpacked
@@ -43,6 +44,20 @@ class MaskStyle(BaseModel, frozen=True):
     """Set for one-hot masks, whose classes are written as numbers."""
     instances: bool = False
     """Whether the threshold joins numbered objects into one class."""
+    names: list[str] | None = None
+    """Each class's name, where the masks were drawn as outlines."""
+
+    @classmethod
+    def _of_drawings(cls, names: list[str], pictures: list[Picture], unlabelled: Value | None) -> Self:
+        if other := next((n for n, p in zip(names, pictures, strict=True) if p.object_classes is None), None):
+            raise InputError(f"The mask {other} is an image, and others are outlines. Use one kind.")
+        if np.any(unlabelled):
+            raise InputError("With outlines, the unlabelled value can only be 0, for all that isn't drawn.")
+        found, skip = class_names(pictures, only_drawn=unlabelled is not None), None if unlabelled is None else 0
+        if not 2 <= len(found) <= MAX_CLASSES:
+            raise InputError(f"The outlines give the classes {found[:9]}; training needs from 2 to {MAX_CLASSES}.")
+        values = [0.0, 255.0] if len(found) == 2 and skip is None else np.arange(len(found)) + (skip is not None)
+        return cls(values=list(values), dtype="|u1", unlabelled=skip, names=found)
 
     @classmethod
     def learn(
@@ -56,6 +71,8 @@ class MaskStyle(BaseModel, frozen=True):
     ) -> Self:
         """Infer the encoding from the training masks, and refuse masks whose values aren't classes."""
         names, pictures = [masks.name(k) for k in range(len(masks))], [masks.picture(k) for k in range(len(masks))]
+        if any(picture.object_classes is not None for picture in pictures):
+            return cls._of_drawings(names, pictures, unlabelled)
         if (one_hot := OneHot.common_to(pictures)) is not None:
             pictures = [one_hot.numbered(picture, name) for picture, name in zip(pictures, names, strict=True)]
         # A higher threshold applies to brightness, not to indices.
@@ -122,6 +139,11 @@ class MaskStyle(BaseModel, frozen=True):
         values = np.array(self.values)
         return (unpacked(values) if self.colour else values).astype(self.dtype)
 
+    @property
+    def titles(self) -> list[Any]:
+        """What each class is called in tables: its name, or else its value."""
+        return self.names or self.classes.tolist()
+
     def background_class(self, value: Value | str) -> int | None:
         """The class that a mask value or (red, green, blue) belongs to; None for "none"."""
         if isinstance(value, str) and value == "none":
@@ -138,6 +160,10 @@ class MaskStyle(BaseModel, frozen=True):
 
     def labels(self, picture: Picture, name: str) -> np.ndarray:
         """(slice, height, width) class numbers, with UNLABELLED for pixels to leave out."""
+        if picture.object_classes is not None:
+            if self.names is None and len(self.values) > 2:
+                raise InputError(f"{name} holds outlines, but the model's classes have no names to match theirs with.")
+            return drawn_classes(picture, name, self.names, UNLABELLED * (self.unlabelled == 0), UNLABELLED)
         if self.one_hot is not None:
             picture = self.one_hot.numbered(picture, name)
         values, packed = pixel_values(renumbered(picture, self.palette), name, indices=self.palette is not None)

@@ -10,6 +10,7 @@ from orbitpool.io.images.sources import Images
 from orbitpool.io.masks.backgrounds import conventional_background, find_background
 from orbitpool.io.masks.checks import class_counts
 from orbitpool.io.masks.declared_labels import declared_labels
+from orbitpool.io.masks.drawn_classes import BACKGROUND
 from orbitpool.io.masks.numbered_objects import check_not_numbered_objects
 from orbitpool.io.masks.paired_labels import empty_labels, paired_labels
 from orbitpool.io.masks.sources import Masks
@@ -58,14 +59,16 @@ def read_training_masks(
     declared = declared_labels(masks.items[masks.origins()[drawn[0]]])
     style = MaskStyle.learn(masks.part(drawn), threshold, unlabelled, classes, declared=declared)
     stacks = list(paired_labels(images, masks, style, background=UNLABELLED, flip=flip))
-    confirmed = classes is not None or declared is not None or style.one_hot is not None
+    confirmed = classes is not None or declared is not None or style.one_hot is not None or style.names is not None
     if not confirmed and len(style.values) > 2 and style.values[0] == 0:
         check_not_numbered_objects(images, stacks, [masks.name(k) for k in range(len(masks))], len(style.values))
 
     planes = [plane for index in drawn for plane in stacks[index]]
     strokes = class_counts(planes, len(style.values)).sum() < 0.5 * sum(plane.size for plane in planes)
     settled = background is not None or style.instances or (declared is not None and style.values[0] == 0)
-    if background is not None:
+    if background is None and style.names is not None:
+        found, settled = (0 if style.names[0] == BACKGROUND else None), True
+    elif background is not None:
         found = style.background_class(background)
     elif settled or strokes:
         found = 0

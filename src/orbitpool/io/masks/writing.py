@@ -15,6 +15,10 @@ from orbitpool.io.images.picture import Picture
 from orbitpool.io.images.reading import TIFF, image_stem, is_fits
 from orbitpool.io.masks.style import MaskStyle
 
+SHORT_NUMBERS = MaskStyle(values=[0, 2**16 - 1], dtype="<u2")
+LONG_NUMBERS = MaskStyle(values=[0, 2**31 - 1], dtype="<i4")
+"""The two ways in which label images are stored."""
+
 
 def fits_png(style: MaskStyle) -> bool:
     return all(value.is_integer() and 0 <= value < (2**24 if style.colour else 2**16) for value in style.values)
@@ -105,6 +109,16 @@ def write_mask(path: Path, labels: np.ndarray, style: MaskStyle, source: Picture
         image.putpalette(palette.ravel().tolist())
     with replacing(path) as partial:
         image.save(partial, compress_level=3)
+
+
+def write_label_image(path: Path, labels: np.ndarray, source: Picture) -> None:
+    """Write (slice, height, width) numbers of objects: in 16 bits, or in a TIFF in 32 where they need that."""
+    style = SHORT_NUMBERS if labels.max() < 2**16 else LONG_NUMBERS
+    if path.suffix != ".png":
+        write_tiff_mask(path, labels.astype(style.dtype), labels.shape, style, source.stack, source.calibration)
+        return
+    with replacing(path) as partial:
+        Image.fromarray(labels[0].astype(np.uint16)).save(partial, compress_level=3)
 
 
 def write_probabilities(path: Path, probabilities: np.ndarray, source: Picture) -> None:

@@ -20,7 +20,7 @@ def describe(header: Header) -> dict[str, Any]:
         **fitted.get("description", {}),
         "transforms": fitted.get("transforms", {}).get("name"),
         "augment": settings.get("augment"),
-        "backbone": settings.get("backbone") or {"TIPoolSegmenter": "U-Net"}.get(header.kind, "patches"),
+        "backbone": settings.get("backbone") or ("U-Net" if header.kind.endswith("Segmenter") else "patches"),
         "trunks": [f"{trunk['name']} at {trunk['size']} px" for trunk in fitted.get("trunks", [])] or None,
         "stages": ["+".join(map(str, stage["turns"])) for stage in fitted.get("stages") or ()] or None,
         "updates": fitted.get("updates") or None,

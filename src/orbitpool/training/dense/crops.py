@@ -12,20 +12,31 @@ from orbitpool.transforms.warps import reflected, resample
 MAX_CENTRES = 20_000  # Candidate crop centres kept for each stratum of each image.
 
 
-def _window(array: Tensor, y: int, x: int, reach: int) -> Tensor:
-    """The square around (y, x) of the last two axes, with the array reflected beyond its edges."""
+def _window(array: Tensor, y: int, x: int, reach: int, *, ends_in_vector: bool = False) -> Tensor:
+    """The square around (y, x) of the last two axes, with the array and its directions reflected at the edges."""
     for axis, centre in (-2, y), (-1, x):
         length = array.shape[axis]
         if reach <= centre <= length - reach:
             array = array.narrow(axis, centre - reach, 2 * reach)
         else:
-            folded = reflected(torch.arange(centre - reach, centre + reach, device=array.device), length)
+            places = torch.arange(centre - reach, centre + reach, device=array.device)
+            folded = reflected(places, length)
             array = array[..., folded, :] if axis == -2 else array.gather(-1, folded.expand(*array.shape[:-1], -1))
+            if ends_in_vector:
+                signs = 1 - 2 * (places // length % 2)
+                array[-3 - axis] *= signs[:, None] if axis == -2 else signs
     return array
 
 
+def _turned_like(where: Tensor, vectors: Tensor) -> Tensor:
+    """(batch, 2, size, size) directions as they lie in crops that were read from `where`, at the same length."""
+    down, right = torch.gradient(where.permute(0, 3, 1, 2), dim=(2, 3))
+    turned = torch.stack([(right * vectors).sum(1), (down * vectors).sum(1)], dim=1)
+    return turned * (vectors.square().sum(1, keepdim=True) / (turned.square().sum(1, keepdim=True) + 1e-9)).sqrt()
+
+
 class Crops:
-    """Draws training crops. Images are standardised (channel, height, width); labels are encoded (height, width)."""
+    """Draws training crops. Images are standardised (channel, height, width); labels are the target's encoding."""
 
     def __init__(self, images: list[Tensor], labels: list[Tensor], target: DenseTarget) -> None:
         self.images, self.labels, self.target = images, labels, target
@@ -55,10 +66,12 @@ class Crops:
         images, labels = [], []
         for source, (down, right), pick in zip(sources, offsets, torch.rand(count).tolist(), strict=True):
             label, centres = self.labels[source // self.strata], self.centres[source]
-            y, x = divmod(int(centres[int(pick * len(centres))]), label.shape[1])
+            y, x = divmod(int(centres[int(pick * len(centres))]), label.shape[-1])
             images.append(_window(self.images[source // self.strata], y + down, x + right, reach))
-            labels.append(_window(label, y + down, x + right, reach))
+            labels.append(_window(label, y + down, x + right, reach, ends_in_vector=self.target.ends_in_vector))
         targets = self.target.as_channels(torch.stack(labels).to(where.device))
         both = resample(torch.cat([torch.stack(images).to(where), targets], dim=1), where / reach, "reflect")
         pixels, targets = both.split([len(images[0]), targets.shape[1]], dim=1)
+        if self.target.ends_in_vector:
+            targets[:, -2:] = _turned_like(where, targets[:, -2:])
         return augment.relight(pixels), targets

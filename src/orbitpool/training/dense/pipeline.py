@@ -1,11 +1,11 @@
 """Train a dense network: the trunk on one random copy of each crop, then the head on the maximum over Φ."""
 
 import math
-from typing import Annotated
+from typing import Annotated, cast
 
 import torch
 from pydantic import BaseModel, Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from orbitpool.data.augmentation import Augmenter, Jitter
 from orbitpool.nn import DenseTIPool
@@ -42,16 +42,15 @@ class UNetSpec(BaseModel, frozen=True):
 
     def build(self, channels: int, outputs: int, transforms: TransformSet) -> DenseNetwork:
         trunk = UNet(channels, self.widths, self.features)
-        return DenseNetwork(
-            DenseTIPool(trunk, transforms, stride=trunk.stride, halo=trunk.halo), self.features, outputs
-        )
+        pool = DenseTIPool(trunk, transforms, stride=trunk.stride, halo=trunk.halo)
+        return DenseNetwork(pool, nn.Conv2d(self.features, outputs, 1))
 
 
 def train_dense(
     network: DenseNetwork, images: list[Tensor], labels: list[Tensor], target: DenseTarget, effort: Effort, run: Run
 ) -> list[float]:
     """Train the network in place, and return the trunk's loss curve."""
-    pool, head, device = network.pool, network.head, run.device
+    pool, head, device = network.pool, cast(nn.Conv2d, network.head), run.device
     transforms = pool.transforms
     crop = min(CROP_SIDE, max(32, math.ceil(max(max(label.shape) for label in labels) / pool.stride) * pool.stride))
     area = sum(label.numel() for label in labels)
@@ -83,7 +82,7 @@ def train_dense(
             features = torch.cat([pool(pixels)[..., ::2, ::2].float() for pixels, _ in drawn])
             mean_increase = features[:batch].mean((0, 2, 3)) - singles[0](drawn[0][0]).float().mean((0, 2, 3))
         targets = torch.cat([targets[..., ::2, ::2] for _, targets in drawn])
-        head.bias -= head.weight.flatten(1) @ mean_increase
+        cast(Tensor, head.bias).sub_(head.weight.flatten(1) @ mean_increase)
 
     def draw(_: int) -> tuple[Tensor, Tensor]:
         rows = torch.randint(len(features), (2 * batch,), device=device)
