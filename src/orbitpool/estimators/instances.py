@@ -123,10 +123,8 @@ class TIPoolInstanceSegmenter(DensePredictor):
             raise InputError("Objects need a set Φ without custom functions, since those can't turn a direction back.")
         with self.working():
             images = self.as_images(X, fitting=True)
-            labels, planes = (
-                [plane for stack in self.true_objects(images, y, fitting=True) for plane in stack],
-                self.planes(images),
-            )
+            labels = [plane for stack in self.true_objects(images, y, fitting=True) for plane in stack]
+            planes = self.planes(images)
             if not any(plane.max() > 0 for plane in labels):
                 raise InputError("The masks hold no object, so there is nothing to learn.")
             data, target = measure_dataset(planes), Objects.of(ObjectSizes.of(labels))

@@ -108,6 +108,7 @@ def check_not_numbered_objects(images: Images, stacks: list[np.ndarray], names: 
     if _are_numbered_objects(masks, [numbers for numbers in present.values() if len(numbers)]):
         raise InputError(
             f"The mask {names[several[0][0]]} and the others have one value an object, and the objects look alike: "
-            f"these are instance labels. Use --threshold 1 to make every object foreground, or --classes {classes} "
+            f"these are instance labels. Use --instances to tell the objects apart, --threshold 1 to make them all "
+            f"foreground, or --classes {classes} "
             "if they are classes."
         )
