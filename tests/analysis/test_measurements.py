@@ -63,6 +63,13 @@ def test_a_map_has_metres_and_its_gaps_are_not_measured(tmp_path):
     assert (row["map_x"], row["map_y"]) == pytest.approx(rasterio.transform.xy(transform, row["y"], row["x"]), abs=1e-3)
 
 
+def test_binary_masks_and_colours_are_numbered():
+    dots = np.zeros((20, 20), np.uint8)
+    dots[2::4, 2::4] = 1
+    assert {len(op.measure(mask)) for mask in (dots, dots > 0, dots * 255)} == {25}
+    assert len(op.measure(np.where(dots[..., None], np.uint8([200, 0, 0]), np.uint8(255)))) == 25
+
+
 def test_bad_labels_are_refused():
     with pytest.raises(op.InputError, match="whole numbers"):
         op.measure(LABELS / 7)

@@ -176,8 +176,82 @@ def test_an_image_without_outlines_is_not_taken_for_empty_and_mask_images_come_f
     assert op.pair_masks("images", "labels", missing="empty")[1][1] is None
     for name in "ab":
         Image.fromarray(BLANK).save(f"labels/{name}.png")
-    with pytest.warns(UserWarning, match="geojson"):
+    with pytest.warns(UserWarning, match="images come first"):
         assert op.pair_masks("images", "labels")[1] == [str(Path(f"labels/{name}.png")) for name in "ab"]
+
+
+def paired(*arguments, **options):
+    pairs = zip(*op.pair_masks(*arguments, **options), strict=True)
+    return {Path(image).as_posix(): mask and Path(mask).name for image, mask in pairs}
+
+
+def create(*names):
+    for name in map(Path, names):
+        name.parent.mkdir(parents=True, exist_ok=True)
+        if name.suffix == ".png":
+            Image.fromarray(BLANK + ("mask" in name.stem)).save(name)
+        else:
+            name.write_text("[]" if name.suffix == ".geojson" else "")
+
+
+def test_stray_files_and_predictions_take_no_images_place():
+    create(
+        "x/img1.png",
+        "x/img1.zip",
+        "x/img2.png",
+        "x/img2.zip",
+        "x/slide2.geojson",
+        "x/img1_cp_masks.png",
+        "x/good/c.png",
+    )
+    with pytest.warns(UserWarning, match="slide2"):
+        assert paired("x", "x") == {"x/img1.png": "img1.zip", "x/img2.png": "img2.zip", "x/good/c.png": None}
+    create("labels/a.png", "labels/a.roi", "one/cells.png", "one/RoiSet.zip")
+    assert paired("images", "labels") == {"images/a.png": "a.roi"}  # The other a.png is a copy of the image.
+    assert paired("one", "one") == {"one/cells.png": "RoiSet.zip"}
+
+
+def test_splits_stay_apart():
+    create(
+        *(
+            f"y/{kind}/{part}/1.{end}"
+            for kind, end in (("images", "png"), ("labels", "txt"))
+            for part in ("train", "val")
+        )
+    )
+    assert paired("y", "y", split="test") == {"y/images/val/1.png": "1.txt"}
+    images = [{"id": k, "file_name": f"{part}/1.png"} for k, part in enumerate(["train", "val"])]
+    save("both.json", {"images": images, "annotations": []})
+    assert op.pair_masks("y/images", "both.json", split="test")[1][0].entry.described["id"] == 1
+    with pytest.raises(op.InputError, match="none of the images"):
+        op.pair_masks("y/images", save("train.json", {"images": images[:1], "annotations": []}), split="test")
+
+
+@pytest.mark.filterwarnings("ignore:.*crowds")
+@pytest.mark.parametrize(("added", "count"), [({}, 1), ({"attributes": {}}, 2)])
+def test_a_crowd_is_no_object_unless_cvat_wrote_it(added, count):
+    as_coco()
+    document = json.loads(Path("labels/all.json").read_text())
+    document["annotations"][1] |= {"iscrowd": 1} | added
+    assert objects(BLANK, op.pair_masks("images", save("all.json", document))[1][0]).max() == count
+
+
+@pytest.mark.parametrize(
+    ("given", "classes"),
+    [
+        (["CD4-1", "CD8-1", "cell7", "0001-0002-0003"], ["CD4", "CD8", "cell", "object"]),
+        (["type 1", "type 1", "type 2"], ["type 1", "type 1", "type 2"]),
+    ],
+)
+def test_fijis_names(given, classes):
+    rois = [ImagejRoi.frompoints(corners(6 * k, 0, 6 * k + 5, 5), name=name) for k, name in enumerate(given)]
+    roiwrite("a.zip", rois, name=map(str, range(len(rois))))
+    assert list(mask_source(["a.zip"], Images([BLANK])).picture(0).object_classes) == classes
+
+
+def test_a_thin_rim_of_another_class_stays():
+    drawn = [feature((0, 0, 40, 40), "tissue"), feature((1, 1, 39, 39), "tumour"), feature((30, 0, 50, 10), "vessel")]
+    assert np.bincount(objects(BLANK, save("a.json", drawn)).ravel())[1:].tolist() == [137, 38**2 - 81, 200]
 
 
 def ragged():

@@ -11,8 +11,10 @@ from orbitpool.errors import InputError
 from orbitpool.io.images.picture import Picture
 from orbitpool.io.images.placement import PixelSize, map_place, pixel_size
 from orbitpool.io.images.sources import Images
+from orbitpool.io.masks.checks import distinct
+from orbitpool.io.masks.object_labels import MOST_AREAS, ObjectStyle
 from orbitpool.io.masks.sources import mask_source
-from orbitpool.io.masks.values import pixel_values
+from orbitpool.io.masks.values import is_binary, pixel_values
 
 SHAPE_COLUMNS = "area", "x", "y", "perimeter", "major_axis", "minor_axis", "eccentricity", "solidity", "touches_border"
 
@@ -88,7 +90,7 @@ def measure(
     ----------
     labels
         A label image, or its path: 0 is the background, and each object has its own whole number. In a stack, each
-        slice is measured on its own.
+        slice is measured on its own. Outlines, colours and the areas of a binary mask are numbered from 1.
     image
         The image that it labels, or its path, for each channel's mean and total, and the file's pixel size.
     pixel_size, unit
@@ -97,11 +99,16 @@ def measure(
     images = None if image is None else Images([image], keep=True)
     name = os.fspath(labels) if isinstance(labels, str | os.PathLike) else "of labels"
     mask, picture = mask_source([labels], images).picture(0), images.picture(0) if images else None
-    numbers = pixel_values(mask, name, indices=mask.palette is not None)[0]
+    numbers, coloured = pixel_values(mask, name, indices=mask.palette is not None)
     if numbers.dtype.kind == "f" and not (numbers % 1 == 0).all():
         raise InputError(f"The mask {name} must hold whole numbers, one for each object.")
     if picture and picture.pixels.shape[:3] != numbers.shape:
         raise InputError(f"The labels have the shape {numbers.shape}, but the image {picture.pixels.shape[:3]}.")
+    if coloured or mask.object_classes is not None or (numbers.max() != 1 and is_binary(distinct(numbers))):
+        numbers = ObjectStyle().labels(mask, name)
+    elif numbers.max() == 1:  # One object, perhaps in pieces, or a mask of many.
+        areas = ObjectStyle().labels(mask, name)
+        numbers = areas if numbers.dtype == bool or areas.max() > MOST_AREAS else numbers
     size, rows = None, []
     if pixel_size is not None:
         height, width = np.broadcast_to(pixel_size, 2).tolist()

@@ -87,7 +87,7 @@ def _by_number(keys: list[str], masks: dict[str, str]) -> list[list[list[str]]]:
     return [[group] if group else [] for group in found.values()]
 
 
-def candidates(keys: list[str], masks: dict[str, str]) -> list[list[list[str]]]:
+def candidates(keys: list[str], masks: dict[str, str], *, numbers: bool = True) -> list[list[list[str]]]:
     """For each image's key, groups of the masks that may be its own, with the best group first.
 
     `masks` holds each mask's key by its path. One kind of file serves the whole set, so that an image whose mask
@@ -102,7 +102,7 @@ def candidates(keys: list[str], masks: dict[str, str]) -> list[list[list[str]]]:
         else:
             kinds[ending.lastindex or 0][path] = key[: ending.start()]
     for kind in kinds[:-1]:
-        for match in _by_name, _by_number:
+        for match in (_by_name, _by_number) if numbers else (_by_name,):
             if any(found := match(keys, kind)):
                 return found
     return [[] for _ in keys]

@@ -3,19 +3,22 @@
 import filecmp
 import re
 import warnings
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
 from orbitpool.errors import InputError, check_choice
 from orbitpool.io.atomic import PathLike
 from orbitpool.io.datasets.divisions import split_folder
-from orbitpool.io.datasets.folders import find_images
+from orbitpool.io.datasets.folders import check_exists, find_images
 from orbitpool.io.datasets.listing import Listing
 from orbitpool.io.masks import names
 from orbitpool.io.masks.drawings import find_drawings
 from orbitpool.io.outlines.drawing import Drawing, is_drawing
 
 Missing = Literal["error", "empty", "skip"]
+_YOLO = "images", "labels"  # Its two folders, each of which may be divided into `train` and `val`.
 _DEFECT_FREE_FOLDER = re.compile(r"(^|/)(good|ok|normal|flawless|defect[_ -]?free|no[_ -]?defects?)/")
 
 
@@ -53,7 +56,7 @@ def _choose(image: str, groups: list[list[str]]) -> str | None:
     return best[0] if best else None
 
 
-def _defect_free(image_keys: dict[str, str], found: dict[str, str | None], unused: dict[str, str]) -> set[str]:
+def _defect_free(image_keys: dict[str, str], found: dict[str, Any], unused: dict[str, str]) -> set[str]:
     """The images in folders such as `good` for which no masks were drawn, as is usual in inspection."""
     folders = {path: key[: word.end()] for path, key in image_keys.items() if (word := _DEFECT_FREE_FOLDER.search(key))}
     # A mask that bears an image's name, but lies in another folder, shows that the image was meant to have one.
@@ -85,29 +88,44 @@ def _without(found: dict[str, Any], lacking: list[str], masks: Path, missing: Mi
     return {path: mask for path, mask in found.items() if path not in skipped}
 
 
-def _has_mask_images(images: Path, masks: Path) -> bool:
-    if not (images.is_dir() and masks.is_dir()):
-        return not (masks.is_file() and is_drawing(masks))
-    if not (listing := Listing(masks)).all_images():
+def _mask_images(images: Path, masks: Path, files: list[str]) -> bool:
+    """Whether masks that are images come before these files of outlines. What other programs made of images doesn't."""
+    if not Listing(masks).all_images():
         return False
-    if not any(map(is_drawing, listing.skipped)):
-        return True
     image_keys, mask_keys, _ = _sorted_files(images, masks)
-    return any(names.candidates(list(image_keys.values()), mask_keys))
+    if not all(path.lower().endswith(".txt") for path in files):  # A .txt may be mere notes.
+        mask_keys = {path: key for path, key in mask_keys.items() if not names.is_by_product(key)}
+    groups = zip(image_keys, names.candidates(list(image_keys.values()), mask_keys), strict=True)
+    return any(not filecmp.cmp(image, mask, shallow=False) for image, own in groups for mask in chain(*own))
 
 
-def _drawings(images: Path, masks: Path) -> dict[str, Drawing | None]:
-    """Each image's outlines. It is empty if masks that are images are at hand, or if no image has outlines."""
+def _pair_drawings(images: Path, masks: Path, split: str, missing: Missing) -> dict[str, Drawing | None]:
+    """Each image's outlines. It is empty if masks that are images come first, or if no image has outlines."""
+    if images.is_dir() and masks.is_dir() and images.samefile(masks) and all((images / n).is_dir() for n in _YOLO):
+        inner_images, inner_masks = (split_folder(images / name, split) for name in _YOLO)
+        return _pair_drawings(inner_images, inner_masks, split, missing)
+    if not (files := [*filter(is_drawing, Listing(masks).skipped if masks.is_dir() else [str(masks)])]):
+        return {}
+    check_exists(masks)
+    root = images if images.is_dir() else images.parent
     with warnings.catch_warnings(action="ignore"):  # Files of outlines are no images, but they aren't skipped.
-        if _has_mask_images(images, masks):
-            return {}
-        root = images if images.is_dir() else images.parent
         keys = {path: names.key_of(path, root) for path in find_images([images])}
-    drawings, derived = find_drawings(keys, masks), names.derived_keys(list(keys.values()))
-    if not drawings and masks.is_file():
-        raise InputError(f"{masks} has outlines for none of the images in {images}: no file name matches.")
-    originals = [path for path, key in keys.items() if path in drawings or key not in derived]
-    return {path: drawings.get(path) for path in originals} if drawings else {}
+        outranked = images.is_dir() and masks.is_dir() and _mask_images(images, masks, files)
+    if outranked:
+        with suppress(InputError):
+            passed = {own.path for own in find_drawings(keys, files, masks)[0].values()}
+            _report(sorted(passed), "outlines, since masks that are images come first")
+        return {}
+    (drawings, unused), derived = find_drawings(keys, files, masks), names.derived_keys(list(keys.values()))
+    if not drawings:
+        if masks.is_file():
+            raise InputError(f"{masks} has outlines for none of the images in {images}: no file name matches.")
+        return {}
+    found = {path: drawings.get(path) for path, key in keys.items() if path in drawings or key not in derived}
+    defect_free = _defect_free({path: keys[path] for path in found}, found, unused)
+    found = _without(found, [path for path in found if not (found[path] or path in defect_free)], masks, missing)
+    _report(list(unused), "outlines that have no image, or whose image has others")
+    return found
 
 
 def pair_masks(
@@ -129,8 +147,7 @@ def pair_masks(
     """
     check_choice("missing", missing, Missing)
     images, masks = split_folder(Path(images), split), split_folder(Path(masks), split)
-    if drawn := _drawings(images, masks):
-        drawn = _without(drawn, [path for path, drawing in drawn.items() if drawing is None], masks, missing)
+    if drawn := _pair_drawings(images, masks, split, missing):
         return list(drawn), list(drawn.values())
     if not (images.is_dir() and masks.is_dir()):
         image_paths, mask_paths = find_images([images]), find_images([masks])
@@ -146,7 +163,7 @@ def pair_masks(
     if not used:
         raise InputError(
             f"The image {next(iter(found))} has no mask in {masks}, nor has any other. "
-            "A mask is an image file with its image's name, or that name and _mask."
+            "A mask is an image file with its image's name, or that name and _mask; or a file of outlines so named."
         )
     unused = {path: key for path, key in mask_keys.items() if path not in used}
     orphans = {path: key for path, key in unused.items() if not names.is_by_product(key)}

@@ -25,9 +25,12 @@ def images_of(document: dict[str, Any]) -> dict[str, CocoImage]:
     """By their file names."""
     names = {category["id"]: str(category["name"]) for category in document.get("categories", ())}
     images = {image["id"]: CocoImage(image, []) for image in document["images"]}
-    for annotation in document["annotations"]:
-        category = annotation["category_id"]
-        images[annotation["image_id"]].objects.append((names.get(category, str(category)), annotation))
+    # CVAT, which adds `attributes`, and some other programs call every mask of run lengths a crowd.
+    crowds = [bool(own.get("iscrowd")) and "attributes" not in own for own in document["annotations"]]
+    meant = not all(crowds)
+    for annotation, crowd in zip(document["annotations"], crowds, strict=True):
+        name = names.get(annotation["category_id"], str(annotation["category_id"]))
+        images[annotation["image_id"]].objects.append((CROWD * (crowd and meant) + name, annotation))
     return {image.described["file_name"].replace("\\", "/"): image for image in images.values()}
 
 
@@ -45,4 +48,4 @@ def read_coco(image: CocoImage, sheet: Sheet) -> None:
             continue
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             area = Area.of(run_lengths.decode(coded))
-        sheet.shapes.append(Shape(area, CROWD * bool(annotation.get("iscrowd")) + name))
+        sheet.shapes.append(Shape(area, name))

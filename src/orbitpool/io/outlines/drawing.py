@@ -82,6 +82,8 @@ class Drawing(os.PathLike):
         planes, regions = zip(*(layered(sheet, plane) for plane in range(slices)), strict=True)
         notes = [f"skipped {len(sheet.skipped)} without an area ({examples(sheet.skipped)})"] * bool(sheet.skipped)
         notes += [f"skipped {drawn - len(sheet.shapes)} outside the image"] * (drawn > len(sheet.shapes))
+        if crowds := sum(shape.name.startswith(coco.CROWD) for shape in sheet.shapes):
+            notes.append(f"took {crowds} with `iscrowd` for crowds, which count as no object")
         if named := sorted({repr(region) for plane in regions for region in plane}):
             notes.append(f"took {examples(named)} for the labelled region, and left out the background beyond it")
         if notes:

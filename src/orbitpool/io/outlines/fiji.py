@@ -1,6 +1,7 @@
 """Fiji's and ImageJ's selections: one in a .roi file, or the ROI Manager's in a .zip."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,21 @@ from orbitpool.errors import InputError
 from orbitpool.io.outlines.shapes import UNNAMED, Shape, Sheet
 
 AREAS = ROI_TYPE.POLYGON, ROI_TYPE.RECT, ROI_TYPE.OVAL, ROI_TYPE.FREEHAND, ROI_TYPE.TRACED
-_NUMBERING = re.compile(r"[\d\s_-]*$")
+_NUMBERING = re.compile(r"(^|[\s_-])\d[\d\s_-]*$")
 _AUTOMATIC = re.compile(r"|roi|f\d+-c|[\da-f]{8}(-[\da-f]{4}){3}-?[\da-f]*", re.I)
 
 
-def _class_of(roi: ImagejRoi) -> str:
-    """`nucleus-12` is a nucleus. A name that a program made up says nothing, but the group may."""
-    name = _NUMBERING.sub("", roi.name)
+def _without_number(name: str) -> str:
+    return _NUMBERING.sub("", name) if _NUMBERING.search(name) else name.rstrip("0123456789")
+
+
+def _class_of(roi: ImagejRoi, unnumbered: set[str]) -> str:
+    """`CD4-12` is a CD4, and `cell12` a cell. A name that a program made up says nothing, but the group may.
+
+    `unnumbered` holds the starts of names that occur twice, whose numbers must then be part of the class.
+    """
+    name = _without_number(roi.name)
+    name = roi.name if name in unnumbered and not _AUTOMATIC.fullmatch(name) else name
     return name if not _AUTOMATIC.fullmatch(name) else f"group {roi.group}" if roi.group else UNNAMED
 
 
@@ -45,7 +54,9 @@ def _rings(roi: ImagejRoi) -> list[np.ndarray]:
 def read_fiji(path: Path, sheet: Sheet, slices: int, depth: int) -> None:
     """`depth` is how many of the image's `slices` each point in time has."""
     found = roiread(path)
-    for roi in found if isinstance(found, list) else [found]:
+    rois = found if isinstance(found, list) else [found]
+    unnumbered = {_without_number(name) for name, count in Counter(roi.name for roi in rois).items() if count > 1}
+    for roi in rois:
         if roi.roitype not in AREAS or roi.subtype in (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE):
             sheet.skipped.append(f"{(roi.subtype or roi.roitype).name.lower()} {roi.name!r}")
             continue
@@ -56,5 +67,6 @@ def read_fiji(path: Path, sheet: Sheet, slices: int, depth: int) -> None:
             area = sheet.filled(_rings(roi))
         except NotImplementedError:
             raise InputError(f"{roi.name!r} has Bézier curves. In Fiji, use Edit > Selection > Interpolate") from None
-        name = _class_of(roi)  # In a single image, a position is only that of the channel that was drawn on.
+        name = _class_of(roi, unnumbered)
+        # In a single image, a position is only that of the channel that was drawn on.
         sheet.shapes.append(Shape(area, name, plane if slices > 1 else None, may_be_region=name == UNNAMED))

@@ -66,4 +66,5 @@ def read_geojson(document: Any, sheet: Sheet, depth: int, place: MapPlace | None
 
 def _is_detection(feature: dict[str, Any]) -> bool:
     properties = feature.get("properties") or {}
-    return properties.get("objectType", properties.get("object_type")) in ("cell", "detection")
+    kind = properties.get("objectType") or properties.get("object_type") or feature.get("id")
+    return kind in ("cell", "detection", "PathCellObject", "PathDetectionObject")

@@ -12,7 +12,7 @@ NO_LABEL = -1
 _IGNORED = re.compile(r"_*ignored?_*\*?|unlabell?ed", re.I)
 _REGION = re.compile(r"region\*?", re.I)
 LEAST_ENCLOSED = 3  # A shape that may be a region is one if it holds this many others.
-SLIVER = 0.2  # A shape of which less than this share stays visible was drawn twice.
+DOUBLED = 0.8  # A shape was drawn twice if one of its class, and of about its size, covers this share of it.
 
 
 def _regions(shapes: list[Shape]) -> list[bool]:
@@ -30,7 +30,7 @@ def _regions(shapes: list[Shape]) -> list[bool]:
 def layered(sheet: Sheet, plane: int) -> tuple[np.ndarray, list[str]]:
     """One slice's (height, width) numbers, in which shape k has k + 1; and the classes of the regions.
 
-    A later shape covers an earlier one, unless it would hide most of it. Where there are regions, the background
+    A later shape covers an earlier one, unless it is larger and would hide most of it. Where there are regions, the background
     outside them is unlabelled.
     """
     own = {k + 1: shape for k, shape in enumerate(sheet.shapes) if shape.plane in (None, plane)}
@@ -40,19 +40,23 @@ def layered(sheet: Sheet, plane: int) -> tuple[np.ndarray, list[str]]:
     def paint(shape: Shape, number: int) -> None:
         numbers[shape.area.box][shape.area.mask] = number
 
-    def visible(number: int) -> float:
-        box, mask = own[number].area
-        return float((numbers[box][mask] == number).mean())
-
     for region in regions:
         paint(region, 0)
     for number in sorted(own, key=lambda k: not own[k].name.startswith(CROWD)):
         paint(own[number], number)
-    for number in sorted(own, key=lambda k: -own[k].area.mask.sum()):
-        if visible(number) < 0.5 and not own[number].name.startswith(CROWD):
+    sizes, names = np.zeros(len(sheet.shapes) + 1), np.array(["", *(shape.name for shape in sheet.shapes)])
+    sizes[list(own)] = [shape.area.mask.sum() for shape in own.values()]
+
+    def on_top(number: int) -> np.ndarray:
+        """The number at each of a shape's pixels."""
+        return numbers[own[number].area.box][own[number].area.mask]
+
+    for number in sorted(own, key=lambda k: -sizes[k]):
+        if (sizes[on_top(number)] > sizes[number]).mean() > 0.5 and not own[number].name.startswith(CROWD):
             paint(own[number], number)
     for number, shape in own.items():
-        window = numbers[shape.area.box]
-        if _IGNORED.fullmatch(shape.name) or visible(number) < SLIVER:
+        window, above = numbers[shape.area.box], on_top(number).clip(min=0)
+        doubled = (names[above] == shape.name) & (above != number) & (2 * sizes[above] > sizes[number])
+        if _IGNORED.fullmatch(shape.name) or doubled.mean() > DOUBLED:
             window[window == number] = NO_LABEL
     return numbers, [region.name for region in regions]
