@@ -175,7 +175,7 @@ def test_an_image_without_outlines_is_not_taken_for_empty_and_mask_images_come_f
         op.pair_masks("images", "labels")
     assert op.pair_masks("images", "labels", missing="empty")[1][1] is None
     for name in "ab":
-        Image.fromarray(BLANK).save(f"labels/{name}.png")
+        Image.fromarray(BLANK + 1).save(f"labels/{name}.png")
     with pytest.warns(UserWarning, match="images come first"):
         assert op.pair_masks("images", "labels")[1] == [str(Path(f"labels/{name}.png")) for name in "ab"]
 

@@ -6,6 +6,8 @@ from scipy import ndimage
 
 from orbitpool.kernels.flows import path_ends
 
+EIGHT = np.ones((3, 3))  # Pixels that meet at a corner are connected.
+
 
 def renumbered(labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """The objects for which `kept[number]` holds, numbered from 1 in the same order."""
@@ -25,7 +27,7 @@ class Decoding(BaseModel, frozen=True):
     least_area: int
     reach: int = Field(default=1, ge=0, le=1000)
     """Places of rest are grown by this many pixels."""
-    inside: float = 0.5
+    inside: float = 0.4
     """The probability above which a pixel belongs to an object."""
     core: float = 1
     """The depth above which a pixel belongs to a core; 1 for no cores."""
@@ -39,7 +41,7 @@ class Decoding(BaseModel, frozen=True):
         ends = path_ends(maps[..., 2:] * inside[..., None], starts, cores, self.steps)
         rests = np.zeros(inside.shape, bool)
         rests.ravel()[ends] = True
-        basins, count = ndimage.label(cores | ndimage.maximum_filter(rests & ~cores, 2 * self.reach + 1))
+        basins, count = ndimage.label(cores | ndimage.maximum_filter(rests & ~cores, 2 * self.reach + 1), EIGHT)
         labels, numbers = np.zeros(inside.shape, np.int32), basins.ravel()[ends]
         labels.ravel()[starts] = numbers
         deep = np.bincount(numbers, maps[..., 1][inside] >= self.least_depth, count + 1) > 0

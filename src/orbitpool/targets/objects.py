@@ -78,10 +78,10 @@ class Objects(DenseTarget):
         first, best = self.decoding, scores_of(self.decoding)
         choices = {
             "core": (0.5, 0.6, 0.7, 0.8),
-            "reach": (2 * first.reach, 4 * first.reach),
+            "reach": (0, 2 * first.reach, 4 * first.reach),
             "least_depth": (0.3, 0.65, 0.8),
-            "inside": (0.35, 0.65),
-            "least_area": (first.least_area // 2, 2 * first.least_area),
+            "inside": (0.3, 0.5, 0.6),
+            "least_area": (first.least_area // 2, 3 * first.least_area // 2, 3 * first.least_area),
         }
         for name, values in choices.items():
             others = [self.decoding.model_copy(update={name: value}) for value in values]

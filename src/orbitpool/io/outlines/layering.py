@@ -30,8 +30,8 @@ def _regions(shapes: list[Shape]) -> list[bool]:
 def layered(sheet: Sheet, plane: int) -> tuple[np.ndarray, list[str]]:
     """One slice's (height, width) numbers, in which shape k has k + 1; and the classes of the regions.
 
-    A later shape covers an earlier one, unless it is larger and would hide most of it. Where there are regions, the background
-    outside them is unlabelled.
+    A later shape covers an earlier one, unless it is larger and would hide most of it. Where there are regions,
+    the background outside them is unlabelled.
     """
     own = {k + 1: shape for k, shape in enumerate(sheet.shapes) if shape.plane in (None, plane)}
     regions = [own.pop(k) for k, is_region in zip(list(own), _regions([*own.values()]), strict=True) if is_region]
