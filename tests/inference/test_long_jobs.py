@@ -10,7 +10,7 @@ from PIL import Image
 from samples import blobs, interrupt, shapes, write_images
 
 import orbitpool as op
-from orbitpool.inference import masks as to_masks
+from orbitpool.inference import image_masks
 from orbitpool.inference import tables as to_tables
 from orbitpool.inference.jobs import Job
 from orbitpool.io.outputs import locked, work_path
@@ -89,7 +89,7 @@ def half_segmented(command, files, monkeypatch, tmp_path):
     """A command that was stopped just after it wrote the fourth of six masks. The third image was damaged."""
     paths = write_images(tmp_path / "images", blobs(7)[0])
     paths[2].write_bytes(b"damaged")
-    written = interrupt(monkeypatch, to_masks, "write_mask", 4)
+    written = interrupt(monkeypatch, image_masks, "write_mask", 4)
     arguments = "predict", files.segmenter, tmp_path / "images", "--objects", "-o"
     assert command(*arguments, tmp_path / "out").code == 130
     return paths, written, arguments
