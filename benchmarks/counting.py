@@ -94,7 +94,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for file, folder in zip(options.pairs[::2], options.pairs[1::2], strict=True):
-        model, (images, labels) = op.load(file, device="cpu"), read(folder, "test")
+        model, (images, labels) = op.load(file), read(folder, "test")
         found, true = model.assess(images), model.target_.encode(labels)
         row = {"flagged": np.mean(found.novelty > 1)} | counts(model, found, true, options.samples)
         row |= recalls(model, found, true) | flags(model, images, folder)
