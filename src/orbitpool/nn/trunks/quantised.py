@@ -4,16 +4,15 @@ Its weights are rounded to 8 bits once it is trained, and are kept as float32. E
 therefore compute the same network, and differ only in whether and how each layer's input is rounded too.
 """
 
-from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple, Self
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from orbitpool.kernels.quantised.weights import rounded_rows
 from orbitpool.nn.execution.fusion import eager
+from orbitpool.nn.execution.prepared import PreparesWeights
 from orbitpool.nn.trunks.pretrained import PretrainedTrunk
 
 # A channel with large inputs would take all of the input's 8 bits, and one with large weights all of the weights'.
@@ -22,25 +21,11 @@ INPUT_EXPONENT = 0.6
 QUIET_CHANNEL = 0.1  # A channel's size counts as at least this share of the mean, in case other images excite it.
 
 
-class _Compiled(NamedTuple):
-    program: Callable[[Tensor], Tensor]
-    tensors: list[Tensor]
-    key: tuple[int, ...]
-
-
-_compiled = WeakKeyDictionary[nn.Module, _Compiled]()  # Kept outside the module, so that it is never copied or pickled.
-
-
-def _edits(tensors: list[Tensor]) -> int:
-    """A number that rises whenever one of the tensors is changed in place."""
-    return sum(tensor._version for tensor in tensors if not tensor.is_inference())
-
-
 def _by_input_channel(values: Tensor, weight: Tensor) -> Tensor:
     return values.view(-1, *[1] * (weight.ndim - 2))
 
 
-class QuantisedTrunk(PretrainedTrunk):
+class QuantisedTrunk(PretrainedTrunk, PreparesWeights):
     """One of the default trunks. Its layers have an `input_gain` for each channel, by which they are quantised."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -79,21 +64,6 @@ class QuantisedTrunk(PretrainedTrunk):
             whole, steps = rounded_rows(channels_last.flatten(1))
             weight.copy_((whole * steps[:, None]).view(channels_last.shape).movedim(-1, 1) * gains)
 
-    def train(self, mode: bool = True) -> Self:
-        if mode:  # Fused optimisers change the weights without counting it as an edit.
-            _compiled.pop(self, None)
-        return super().train(mode)
-
-    def _program(self, channels: int, side: int) -> Callable[[Tensor], Tensor]:
-        from orbitpool.nn.trunks.programs import program_of
-
-        found = _compiled.get(self)
-        if found is None or found.key != (channels, side, _edits(found.tensors)):
-            tensors = [*self.parameters(), *self.buffers()]
-            found = _Compiled(program_of(self, channels, side), tensors, (channels, side, _edits(tensors)))
-            _compiled[self] = found
-        return found.program
-
     def program_input(self, images: Tensor) -> Tensor:
         """A program takes a grey image as it is, where the model takes it three times."""
         return images if images.shape[1] == 1 else self.in_triplets(images)
@@ -102,8 +72,9 @@ class QuantisedTrunk(PretrainedTrunk):
         predicting = not (self.training or torch.is_grad_enabled()) and eager()
         if predicting and images.is_cpu and images.dtype == torch.float32:
             from orbitpool.kernels.processor import WORD_DOT
+            from orbitpool.nn.trunks.programs import program_of
 
             if WORD_DOT:
                 inputs = self.program_input(images)
-                return self._program(*inputs.shape[1:3])(inputs).reshape(len(images), -1)
+                return self.prepared(program_of, *inputs.shape[1:3])(inputs).reshape(len(images), -1)
         return super().forward(images)

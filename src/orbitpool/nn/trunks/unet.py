@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from orbitpool.kernels.processor import LANES
 from orbitpool.nn.execution import fusion
+from orbitpool.nn.execution.prepared import PreparesWeights
+from orbitpool.nn.trunks.unet_prediction import PreparedUNet
 
 
 def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> list[nn.Module]:
@@ -14,7 +18,7 @@ def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> list[nn
     return [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
 
 
-class UNet(nn.Module):
+class UNet(PreparesWeights):
     """(batch, channel, height, width) → (batch, feature, height, width), for sides that `stride` divides.
 
     Narrow layers at full resolution wait on memory and gained nothing in accuracy, so the first layer
@@ -33,8 +37,12 @@ class UNet(nn.Module):
         self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(widths))
         self.up = nn.ModuleList(nn.Sequential(*_layer(width, width)) for width in widths[:-1])
         self.out = nn.Conv2d(widths[0], 4 * features, 1)
+        self._fits_kernels = not any(width % LANES for width in widths)
 
     def forward(self, x: Tensor) -> Tensor:
+        predicting = not (self.training or torch.is_grad_enabled()) and x.is_cpu and fusion.eager()
+        if predicting and self._fits_kernels and fusion.kernel_dtype(x, self.out.weight) == torch.float32:
+            return self.prepared(PreparedUNet)(x)
         skips = []
         for down in self.down:
             skips.append(x := fusion.run(fusion.layers_of(down), x))
