@@ -25,7 +25,8 @@ def test_muons_updates_equal_newton_schulz_on_each_whole_matrix():
 
 
 @pytest.mark.parametrize("count", [12, 90])
-def test_ridge_in_both_its_forms(count):
+def test_ridge_in_both_its_forms(count, monkeypatch):
+    monkeypatch.setattr("orbitpool.targets.linear_heads.GRAM_ROWS", 7)
     features, labels = torch.randn(count, 30), torch.arange(count) % 3
     features /= features.std(0, correction=0)
     expected = Ridge(RIDGE * 30 * 1.05**2).fit(features, np.eye(3)[labels])

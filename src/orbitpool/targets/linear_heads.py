@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 RIDGE = 0.2  # The penalty for each feature, once features are standardised.
+GRAM_ROWS = 384  # A Gram matrix is computed this many rows at a time.
 
 
 class HeadData(NamedTuple):
@@ -41,6 +43,16 @@ def weighing(changes: Tensor, images: float) -> Tensor | None:
     return changes * (images / len(changes)) ** 0.5 if len(changes) else None
 
 
+def _gram(rows: Tensor) -> Tensor:
+    """`rows @ rows.T` in float64, from half of the products. A 1 × 1 convolution is faster than `matmul` on AMD."""
+    rows, gram = rows.contiguous(), rows.new_empty(len(rows), len(rows), dtype=torch.float64)
+    for first in range(0, len(rows), GRAM_ROWS):
+        block = slice(first, first + GRAM_ROWS)
+        below = F.conv2d(rows[None, first:, None].permute(0, 3, 1, 2), rows[block, :, None, None])[0, :, :, 0]
+        gram[block, first:], gram[first:, block] = below, below.T
+    return gram
+
+
 def ridge(
     features: Tensor, wanted: Tensor, image_weights: Tensor | None = None, nuisance: Tensor | None = None
 ) -> RidgeFit:
@@ -56,7 +68,7 @@ def ridge(
     x, targets = (x - centre).div_(spread).mul_(weights.sqrt()), (y - prior) * weights.sqrt()
     rows = x if nuisance is None else torch.cat([x, nuisance / spread])
     dual = len(rows) < x.shape[1]  # With fewer rows than features, the dual form has the smaller matrix.
-    gram = (rows @ rows.T if dual else rows.T @ rows).double()
+    gram = _gram(rows if dual else rows.T)
     penalty = RIDGE * x.shape[1] / (1 if nuisance is None else 2)
     gram.diagonal().add_(max(penalty, 1e-6 * float(gram.trace())))  # It must outweigh the product's rounding errors.
     factor = torch.linalg.cholesky(gram)
