@@ -8,11 +8,19 @@ from pathlib import Path
 import numpy as np
 
 import orbitpool as op
+from orbitpool.targets.object_matching import Matching, object_scores
 
 
 def read(folder, split):
     pairs = op.pair_masks(folder / split / "images", folder / split / "masks")
     return [[op.read_image(path) for path in paths] for paths in pairs]
+
+
+def score(folder, found):
+    """The scores of a folder of another program's label images, which are named like the test masks."""
+    masks = sorted((folder / "test" / "masks").iterdir())
+    pairs = ([op.read_image(path).squeeze().astype(int) for path in (mask, found / mask.name)] for mask in masks)
+    return object_scores([Matching.of(*pair) for pair in pairs])
 
 
 def run(folder, count, effort, seed, keep):
@@ -38,8 +46,12 @@ if __name__ == "__main__":
     parser.add_argument("--effort", default="standard")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="save the models in this folder")
+    parser.add_argument("--score", type=Path, help="only score these label images, as from `object_peers.py`")
     options = parser.parse_args()
     for folder in options.sets:
         for count in options.images:
-            found = run(folder, count, options.effort, options.seed, options.keep)
+            if options.score:
+                found = score(folder, options.score)
+            else:
+                found = run(folder, count, options.effort, options.seed, options.keep)
             print(json.dumps({"set": folder.name} | {k: v and round(v, 3) for k, v in found.items()}), flush=True)

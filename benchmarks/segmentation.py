@@ -21,6 +21,7 @@ parser.add_argument(
 )
 parser.add_argument("--effort", default="standard")
 parser.add_argument("--scribbles", action="store_true", help="train on a few strokes an image, beside the forest alone")
+parser.add_argument("--images", type=int, help="how many to train on, drawn at random; all by default")
 parser.add_argument("--no-unet", action="store_true")
 args = parser.parse_args()
 
@@ -67,6 +68,8 @@ print(f"one plain epoch: {unit:.0f} s; patch by patch: {patchwise:.0f} pixels/s"
 for folder in args.sets:
     images, masks, test_images, test_masks = read(folder)
     classes = int(max(mask.max() for mask in masks)) + 1
+    rows = np.sort(np.random.default_rng(0).permutation(len(images))[: args.images])
+    images, masks = [images[row] for row in rows], [masks[row] for row in rows]
     if args.scribbles:
         random = np.random.default_rng(0)
         masks = [scribbled(mask, random) for mask in masks]

@@ -91,7 +91,7 @@ def test_a_backbone_name_is_taken_once():
 
 
 def test_an_outside_target_works_in_every_command(command, tmp_path):
-    images, amounts = with_amounts(60)
+    images, amounts = with_amounts(120)
     lines = (
         f"{path.name},{amount:.3f}\n" for path, amount in zip(write_images(tmp_path, images), amounts, strict=True)
     )

@@ -43,7 +43,7 @@ jobs:
           python-version: ${{ matrix.python }}
           activate-environment: true
       - run: uv pip install ".[test]"
-      - run: python -m pytest
+      - run: python -m pytest -n 2
 
   lowest:
     runs-on: ubuntu-latest
