@@ -44,7 +44,10 @@ class Cellpose:
         start, network = time.perf_counter(), self.build(images[0]).net
         each_epoch = {"nimg_per_epoch": max(8, len(images)), "n_epochs": epochs, "min_train_masks": 1}
         saving = {"save_path": self.folder, "model_name": "weights", "save_every": 10**6}
-        train.train_seg(network, list(images), list(masks), **self.options(images[0]), **each_epoch, **saving)
+        # Told of a channel axis, its training keeps two channels. Given them first and untold, it keeps all.
+        planes = [image if image.ndim == 2 else np.moveaxis(image, 2, 0) for image in images]
+        channels = self.options(images[0])["channels"]
+        train.train_seg(network, planes, list(masks), channels=channels, **each_epoch, **saving)
         return time.perf_counter() - start
 
     def fit(self, images, masks, seconds, epochs):
@@ -55,7 +58,8 @@ class Cellpose:
         self.train(images, masks, epochs)
 
     def predictor(self, example):
-        model = self.build(example, str(self.folder / "models" / "weights"))
+        # The file must exist, or Cellpose would take its pretrained model instead.
+        model = self.build(example, str((self.folder / "models" / "weights").resolve(strict=True)))
         return lambda image: model.eval(image, diameter=model.diam_labels, **self.options(image))[0]
 
 
