@@ -9,7 +9,9 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import orbitpool as op
+from orbitpool.backbones import auto
 from orbitpool.estimators import updating
+from orbitpool.targets.classes import Classes
 from orbitpool.training.image.unlabelled import Neighbourhood
 
 IMAGES, LABELS = shapes(60)
@@ -118,3 +120,15 @@ def test_the_smoothed_kernel_is_that_of_a_head_penalised_for_neighbours_differen
     expected = points @ torch.linalg.solve(torch.eye(len(spread)) + differences.T @ differences, points.T)
     assert (found.kernels[0] - expected).abs().max() < 1e-3
     assert (points @ points.T - expected).abs().max() > 0.1
+
+
+@pytest.mark.usefixtures("untrained")
+@pytest.mark.parametrize("clustered", [False, True])
+def test_unlabelled_images_change_nothing_unless_similar_images_share_a_class(clustered, monkeypatch, recwarn):
+    monkeypatch.setattr(Classes, "reliability", lambda *_: 0.9 if clustered else 0.1)
+    monkeypatch.setitem(auto.STEPS, "quick", {name: [5] * 4 for name in auto.STEPS["quick"]})
+    model = op.TIPoolClassifier(op.flips(), effort="quick", image_size=32, random_state=0)
+    data, others = shapes(15, size=16), shapes(12, 1, size=16)[0]
+    alone, helped = (model.fit(*data, unlabelled=pool).assess(others).outputs for pool in (None, others))
+    assert (np.abs(helped - alone).max() < 0.02 * np.abs(alone).max()) != clustered
+    assert any("were not learned from" in str(warning.message) for warning in recwarn) != clustered

@@ -1,5 +1,7 @@
 """Train a model's trunks, and blend their heads into one network."""
 
+from dataclasses import replace
+
 import torch
 
 from orbitpool.data.preprocessing import framed_images
@@ -9,9 +11,10 @@ from orbitpool.nn.novelty import appearance_of
 from orbitpool.runtime.devices import moved_if_small
 from orbitpool.runtime.run import Run
 from orbitpool.training.image.blending import Blender, Blueprint, prior_weights
-from orbitpool.training.image.heads import HeadRows, fit_trunk
+from orbitpool.training.image.heads import FittedTrunk, HeadRows, fit_trunk
 from orbitpool.training.image.plan import TrainingPlan
 from orbitpool.training.image.trunks import TrunkTrainer
+from orbitpool.training.image.unlabelled import in_clusters
 from orbitpool.training.labelled import LabelledImages, TrainedModel
 from orbitpool.training.memory import Examples, Memory
 from orbitpool.transforms import TransformSet
@@ -36,8 +39,11 @@ def train_trunks(
         [schedule.trunk.frozen for schedule in plan.schedules],
         [schedule.cost for schedule in plan.schedules if plan.cascade],
     )
-    pairs = zip(plan.schedules, pools, strict=True)
-    trunks = [fit_trunk(trainer, s, pool.to(run.device), split, rows, blueprint.levels) for s, pool in pairs]
+    trunks = list[FittedTrunk]()
+    for schedule, pool in zip(plan.schedules, pools, strict=True):
+        trunks.append(fit_trunk(trainer, schedule, pool.to(run.device), split, rows, blueprint.levels))
+        if not in_clusters([trunks[-1].reliability]):  # No unlabelled image will be used, so no label is kept back.
+            trainer.plan = plan = replace(plan, finishing=True)
 
     unseen = torch.full((len(images),), not any(schedule.steps for schedule in plan.schedules))
     unseen[split.validation] |= not plan.finishing

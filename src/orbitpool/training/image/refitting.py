@@ -1,5 +1,6 @@
 """New heads for a trained model, from the features that it remembers and those of further images."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,11 +14,15 @@ from orbitpool.targets.image import ImageTarget
 from orbitpool.targets.linear_heads import HeadData, weighing
 from orbitpool.training.image.blending import Blender, Blueprint, prior_weights
 from orbitpool.training.image.readers import Reader, fit_readers, read, reliability_of
-from orbitpool.training.image.unlabelled import Neighbourhood
+from orbitpool.training.image.unlabelled import Neighbourhood, in_clusters
 from orbitpool.training.memory import REMEMBERED_IMAGES, Examples, Memory
 
 FOLDS = 2  # Images that the trunks have never seen are scored in this many parts, each by heads fitted without it.
 MOST_VALIDATION_IMAGES = 2000
+NOT_USED = (
+    "The unlabelled images were not learned from. Among the labelled ones, images that look alike often differ in "
+    "class, so they would do harm. More labels will help."
+)
 
 
 @dataclass
@@ -33,15 +38,15 @@ class Refit:
     def __post_init__(self) -> None:
         self.strata = torch.from_numpy(self.target.strata(self.labelled.encoded.numpy()))
         self.classes, several = int(self.strata.max()) + 1, len(self.blueprint.frozen) > 1
-        self.prior = prior_weights(
-            [
-                reliability_of(self.target, features, self.labelled.encoded, self.strata)
-                if frozen and several
-                else None
-                for features, frozen in zip(self.labelled.by_trunk, self.blueprint.frozen, strict=True)
-            ]
-        )
-        self.neighbourhood = Neighbourhood(self.labelled, self.unlabelled, self.prior) if len(self.unlabelled) else None
+        reliabilities = [
+            reliability_of(self.target, features, self.labelled.encoded, self.strata) if frozen and several else None
+            for features, frozen in zip(self.labelled.by_trunk, self.blueprint.frozen, strict=True)
+        ]
+        self.prior, self.neighbourhood = prior_weights(reliabilities), None
+        if len(self.unlabelled) and in_clusters(reliabilities):
+            self.neighbourhood = Neighbourhood(self.labelled, self.unlabelled, self.prior)
+        elif len(self.unlabelled):
+            warnings.warn(NOT_USED, stacklevel=2)
 
     def _readers(self, rows: Tensor) -> list[list[Reader]]:
         """By trunk and level, from the labels at these rows."""

@@ -3,6 +3,8 @@
 The trunks stay as they are. The two ideas are self-training and manifold regularisation (Belkin et al., 2006).
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -13,6 +15,12 @@ from orbitpool.targets.linear_heads import spread_of
 from orbitpool.training.memory import Examples
 
 NEIGHBOURS = 3
+LEAST_RELIABILITY = 0.3  # Sets that gained from unlabelled images had over 0.8, and one that lost had under 0.25.
+
+
+def in_clusters(reliabilities: Iterable[float | None]) -> bool:
+    """Whether similar images mostly share a label, going by the frozen trunks. Both ideas rest on that."""
+    return all(reliability is None or reliability >= LEAST_RELIABILITY for reliability in reliabilities)
 
 
 def _kernel(features: Tensor) -> Tensor:
