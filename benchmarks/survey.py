@@ -66,5 +66,6 @@ if __name__ == "__main__":
             measure_command("next suggest", "suggest", "--model", root / "next", survey, "-o", root / "second", **cache)
             os.environ.update(cache)
             loaded, batch = op.load(model), op.read_dataset(root / "first")
-            updating, suggesting = timed(loaded.update, batch.images, batch.labels), timed(op.suggest, loaded, survey)
+            files = list(survey.iterdir())
+            updating, suggesting = timed(loaded.update, batch.images, batch.labels), timed(op.suggest, loaded, files)
             print(f"in Python: update {updating[1]:.0f} s, suggest {suggesting[1]:.0f} s")
