@@ -67,6 +67,16 @@ def test_images_of_a_group_that_the_trunk_has_seen_are_never_held_out(model):
     assert known.estimate_.images == model.estimate_.images == fresh.estimate_.images - 12
 
 
+@pytest.mark.parametrize(("count", "fits"), [(2, 2), (8, 3)])
+def test_a_few_new_images_are_scored_by_one_further_fit(model, count, fits):
+    images, labels = shapes(12, 7)
+    rows, before, reports = np.flatnonzero(labels != "wedge")[:count], model.estimate_.images, []
+    with op.reporting(reports.append):
+        model.update([images[row] for row in rows], labels[rows])
+    assert {report.total for report in reports if report.task == "Fitting the heads"} == {fits}
+    assert model.estimate_.images == before + count
+
+
 def test_a_refused_or_cancelled_update_changes_nothing(model, patch_model, monkeypatch):
     def cancel(progress):
         if progress.task == "Fitting the heads":

@@ -18,6 +18,7 @@ from orbitpool.training.image.unlabelled import Neighbourhood, in_clusters
 from orbitpool.training.memory import REMEMBERED_IMAGES, Examples, Memory
 
 FOLDS = 2  # Images that the trunks have never seen are scored in this many parts, each by heads fitted without it.
+SPARED_SHARE = 0.1  # If they are at most this share of every stratum, one part is enough.
 MOST_VALIDATION_IMAGES = 2000
 NOT_USED = (
     "The unlabelled images were not learned from. Among the labelled ones, images that look alike often differ in "
@@ -73,7 +74,9 @@ class Refit:
         groups = self.labelled.groups
         fair = ~torch.isin(groups, groups[~self.labelled.unseen])
         in_order = list(dict.fromkeys(groups[fair][self.strata[fair].argsort(stable=True)].tolist()))
-        folds = [torch.isin(groups, groups.new_tensor(in_order[fold::FOLDS])) for fold in range(FOLDS)]
+        few = self.strata[fair].bincount(minlength=self.classes) <= SPARED_SHARE * self.strata.bincount()
+        parts = 1 if few.all() else FOLDS
+        folds = [torch.isin(groups, groups.new_tensor(in_order[fold::parts])) for fold in range(parts)]
         whole = [groups[~torch.isin(self.strata, self.strata[~fold])] for fold in folds]
         folds = [fold & ~torch.isin(groups, needed) for fold, needed in zip(folds, whole, strict=True)]
         return [fold for fold in folds if fold.any()]
