@@ -14,7 +14,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=15, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-# The workers of `pytest -n` inherit this. Their idle threads would otherwise spin on the cores that they share.
+# The workers of `pytest -n` inherit these. They share the cores, so further threads would only wait on each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
